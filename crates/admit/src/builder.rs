@@ -1,0 +1,170 @@
+//! Settings, and the check that they agree.
+
+use std::{error::Error, fmt, marker::PhantomData};
+
+use crate::{Clock, Gate, Key, UNLIMITED, keys::Keyring, shared::Shared};
+
+/// A gate's settings as it was built. The machine has the limit and the cap that are in force.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(crate) name: Option<String>,
+    pub(crate) limit: usize,
+    pub(crate) floor: usize,
+    pub(crate) ceiling: usize,
+    pub(crate) max_waiting: usize,
+    pub(crate) per_key: Option<usize>,
+    pub(crate) clock: Clock,
+}
+
+impl Config {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            name: None,
+            limit,
+            floor: 0,
+            ceiling: UNLIMITED,
+            max_waiting: UNLIMITED,
+            per_key: None,
+            clock: Clock::Auto,
+        }
+    }
+
+    fn contradiction(&self) -> Option<Contradiction> {
+        let Self { limit, floor, ceiling, .. } = *self;
+        if floor > ceiling {
+            Some(Contradiction::FloorAboveCeiling { floor, ceiling })
+        } else if limit < floor {
+            Some(Contradiction::LimitBelowFloor { limit, floor })
+        } else if limit > ceiling {
+            Some(Contradiction::LimitAboveCeiling { limit, ceiling })
+        } else {
+            None
+        }
+    }
+}
+
+/// The settings of a new gate, from [`Gate::builder`].
+///
+/// ```
+/// let gate = admit::Gate::builder(8).name("db").floor(1).ceiling(64).max_waiting(100).build()?;
+/// assert_eq!(gate.set_limit(1000), 64);
+/// # Ok::<(), admit::ConfigError>(())
+/// ```
+#[must_use = "a builder makes no gate until `build` is called"]
+pub struct Builder<K = ()> {
+    config: Config,
+    key: PhantomData<fn(K) -> K>,
+}
+
+impl Builder {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { config: Config::new(limit), key: PhantomData }
+    }
+
+    /// Gives the gate keys, and caps the units that each key may hold.
+    ///
+    /// Busy keys get equal shares of the gate. For those shares with no cap, pass [`UNLIMITED`].
+    pub fn per_key<K: Key>(self, cap: usize) -> Builder<K> {
+        Builder { config: Config { per_key: Some(cap), ..self.config }, key: PhantomData }
+    }
+}
+
+impl<K: Key> Builder<K> {
+    /// Names the gate, for whoever reads about it later.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.config.name = Some(name.into());
+        self
+    }
+
+    /// The lowest limit that [`Gate::set_limit`] applies. The default is 0.
+    pub fn floor(mut self, floor: usize) -> Self {
+        self.config.floor = floor;
+        self
+    }
+
+    /// The highest limit that [`Gate::set_limit`] applies. The default is [`UNLIMITED`].
+    pub fn ceiling(mut self, ceiling: usize) -> Self {
+        self.config.ceiling = ceiling;
+        self
+    }
+
+    /// Bounds the line, which by default has no bound. With 0, nobody waits.
+    ///
+    /// A full line sheds one member with [`QueueFull`](crate::Reason::QueueFull): the lowest
+    /// priority, then from the key with the most waiters, then the newest. That may be the arrival.
+    pub fn max_waiting(mut self, max_waiting: usize) -> Self {
+        self.config.max_waiting = max_waiting;
+        self
+    }
+
+    /// Chooses the clock for timeouts and deadlines. The default is [`Clock::Auto`].
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.config.clock = clock;
+        self
+    }
+
+    /// Makes the gate.
+    ///
+    /// # Errors
+    ///
+    /// Unless `floor <= limit <= ceiling`.
+    pub fn build(self) -> Result<Gate<K>, ConfigError> {
+        if let Some(contradiction) = self.config.contradiction() {
+            return Err(ConfigError(contradiction));
+        }
+        let keys = self.config.per_key.map(|_| Keyring::new::<K>());
+        Ok(Gate::from_shared(Shared::new(self.config, keys)))
+    }
+}
+
+impl<K> Clone for Builder<K> {
+    fn clone(&self) -> Self {
+        Self { config: self.config.clone(), key: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Builder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Builder").field(&self.config).finish()
+    }
+}
+
+/// A [`Builder`]'s settings contradict each other.
+///
+/// ```
+/// let error = admit::Gate::builder(100).ceiling(64).build().unwrap_err();
+/// assert_eq!(
+///     error.to_string(),
+///     "the limit 100 is above the ceiling 64; lower the limit or raise the ceiling",
+/// );
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError(Contradiction);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Contradiction {
+    FloorAboveCeiling { floor: usize, ceiling: usize },
+    LimitBelowFloor { limit: usize, floor: usize },
+    LimitAboveCeiling { limit: usize, ceiling: usize },
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Contradiction::FloorAboveCeiling { floor, ceiling } => write!(
+                f,
+                "the floor {floor} is above the ceiling {ceiling}; lower the floor or raise the ceiling"
+            ),
+            Contradiction::LimitBelowFloor { limit, floor } => write!(
+                f,
+                "the limit {limit} is below the floor {floor}; raise the limit or lower the floor"
+            ),
+            Contradiction::LimitAboveCeiling { limit, ceiling } => write!(
+                f,
+                "the limit {limit} is above the ceiling {ceiling}; lower the limit or raise the ceiling"
+            ),
+        }
+    }
+}
+
+impl Error for ConfigError {}

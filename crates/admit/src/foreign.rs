@@ -1,0 +1,68 @@
+//! Running other people's code: after the lock is let go, and so that its panic harms nobody.
+
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+/// Runs a waker, an observer or a destructor on behalf of a caller who has nothing to do with it.
+///
+/// A panic stops here, after the panic hook has reported it. Passing it on would fail a release,
+/// abort a thread that is already unwinding, or lose units that were just counted.
+#[inline(always)]
+pub(crate) fn contain(code: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
+        discard(payload);
+    }
+}
+
+/// A payload's destructor is foreign too.
+#[cold]
+fn discard(payload: Box<dyn Any + Send>) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget);
+}
+
+/// Values set aside under the lock, in order. The usual batch of one allocates nothing.
+pub(crate) struct Batch<T> {
+    first: Option<T>,
+    #[expect(clippy::box_collection, reason = "a batch is moved on every hand-off; keep it small")]
+    rest: Option<Box<Vec<T>>>,
+}
+
+impl<T> Default for Batch<T> {
+    #[inline]
+    fn default() -> Self {
+        Self { first: None, rest: None }
+    }
+}
+
+impl<T> Batch<T> {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, value: T) {
+        match self.first {
+            None => self.first = Some(value),
+            Some(_) => self.spill(value),
+        }
+    }
+
+    #[inline(never)]
+    fn spill(&mut self, value: T) {
+        self.rest.get_or_insert_default().push(value);
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Self {
+        Self { first: self.first.take(), rest: self.rest.take() }
+    }
+
+    /// Hands every value to `code`, whichever of the calls panic.
+    #[inline(always)]
+    pub(crate) fn finish(self, code: impl Fn(T)) {
+        if let Some(first) = self.first {
+            contain(|| code(first));
+        }
+        if let Some(rest) = self.rest {
+            rest.into_iter().for_each(|value| contain(|| code(value)));
+        }
+    }
+}

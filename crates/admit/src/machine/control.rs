@@ -1,0 +1,98 @@
+//! The events that change the gate itself: resize, close and drain.
+
+use std::task::Waker;
+
+use super::{DrainId, LaneId, Machine, WaiterId, waiter::Status};
+use crate::Reason;
+
+impl Machine {
+    /// Returns the limit that was in force.
+    pub(crate) fn set_limit(&mut self, limit: usize) -> usize {
+        let old = std::mem::replace(&mut self.stats.limit, limit);
+        if old != limit {
+            self.turn_away_too_large(limit);
+            self.withdraw_above_limit();
+            self.settle();
+        }
+        old
+    }
+
+    /// Returns whether the gate was open.
+    pub(crate) fn close(&mut self) -> bool {
+        if std::mem::replace(&mut self.closed, true) {
+            return false;
+        }
+        for id in self.line.waiters.ids() {
+            if !matches!(self.line.waiters[id].status, Status::Refused(_)) {
+                self.turn_away(id, Reason::Closed);
+            }
+        }
+        self.settle();
+        true
+    }
+
+    /// Once true, this stays true: a closed gate admits nobody, even by force.
+    #[inline]
+    pub(crate) fn is_drained(&self) -> bool {
+        self.closed && self.stats.in_use == 0
+    }
+
+    /// Has `waker` woken when the gate has drained, and hands back the one that it replaces.
+    pub(crate) fn watch_drain(&mut self, id: &mut Option<DrainId>, waker: &mut Option<Waker>) {
+        let id = *id.get_or_insert_with(|| self.drains.insert(None));
+        std::mem::swap(&mut self.drains[id], waker);
+    }
+
+    pub(crate) fn unwatch_drain(&mut self, id: DrainId) -> Option<Waker> {
+        let waker = self.drains[id].take();
+        self.drains.remove(id);
+        waker
+    }
+
+    #[cold]
+    pub(super) fn wake_drains(&mut self) {
+        for id in self.drains.ids() {
+            if let Some(waker) = self.drains[id].take() {
+                self.woken.push(waker);
+            }
+        }
+    }
+
+    /// Refuses the members that a new limit or cap of `bound` has made too large.
+    pub(super) fn turn_away_too_large(&mut self, bound: usize) {
+        if bound == 0 {
+            return;
+        }
+        for id in self.line.heavier_than(bound) {
+            if self.is_too_large(self.line.waiters[id].ask()) {
+                self.turn_away(id, Reason::TooLarge);
+            }
+        }
+    }
+
+    pub(super) fn withdraw_above_limit(&mut self) {
+        while self.stats.in_use > self.stats.limit
+            && let Some(id) = self.line.last_grant()
+        {
+            self.withdraw(id);
+        }
+    }
+
+    pub(super) fn withdraw_above_cap(&mut self, lane: LaneId) {
+        while self.line.lanes[lane].held > self.line.cap(lane)
+            && let Some(id) = self.line.lanes[lane].last_grant(&self.line.waiters)
+        {
+            self.withdraw(id);
+        }
+    }
+
+    /// The waiter was woken by its grant, so it will look, find nothing, and leave a new waker.
+    fn withdraw(&mut self, id: WaiterId) {
+        let waiter = &mut self.line.waiters[id];
+        self.stats.in_use -= waiter.weight;
+        if !std::mem::replace(&mut waiter.queued, true) {
+            self.stats.queued += 1;
+        }
+        self.line.withdraw(id);
+    }
+}

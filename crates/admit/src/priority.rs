@@ -1,0 +1,31 @@
+//! Who goes first.
+
+/// A request's rank in line: a higher priority is always served first, and shed last.
+///
+/// Priorities are strict. While higher ones keep the gate full, lower ones wait.
+///
+/// ```
+/// use admit::{Gate, Priority};
+///
+/// let gate = Gate::new(1);
+/// let permit = gate.acquire().priority(Priority::High).now()?;
+/// assert!(Priority::Low < Priority::default());
+/// # Ok::<(), admit::Refusal>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Background work, which runs when nothing else waits.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Ahead of ordinary work.
+    High,
+    /// Ahead of everything. It is still bound by the limit.
+    Critical,
+}
+
+impl Priority {
+    pub(crate) const COUNT: usize = Self::Critical as usize + 1;
+}

@@ -1,0 +1,38 @@
+//! Waking a task when its wait ends.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use super::Clock;
+
+type Timer = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+
+/// The end of a wait, and a timer that is set only if the task does go to sleep.
+pub(crate) struct Alarm {
+    pub(crate) end: Instant,
+    timer: Option<Timer>,
+}
+
+impl Alarm {
+    pub(crate) fn new(end: Instant) -> Self {
+        Self { end, timer: None }
+    }
+
+    /// Ready when the timer has fired. The clock has the last word: if the caller finds that time
+    /// is left after all, the next poll sets a new timer.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, clock: Clock) -> Poll<()> {
+        let timer = self.timer.get_or_insert_with(|| set_timer(clock, self.end));
+        timer.as_mut().poll(cx).map(|()| self.timer = None)
+    }
+}
+
+fn set_timer(clock: Clock, end: Instant) -> Timer {
+    #[cfg(feature = "tokio")]
+    if clock == Clock::Auto && tokio::runtime::Handle::try_current().is_ok() {
+        return Box::pin(tokio::time::sleep_until(end.into()));
+    }
+    Box::pin(futures_timer::Delay::new(end.saturating_duration_since(clock.now())))
+}

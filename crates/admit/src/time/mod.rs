@@ -1,0 +1,53 @@
+//! Clocks, a request's time options, and the two ways to sleep.
+
+mod alarm;
+mod budget;
+mod coop;
+mod park;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use self::{alarm::Alarm, budget::Budget, park::block_until};
+use crate::sync::system_now;
+
+/// Which clock a gate's timeouts and deadlines follow.
+///
+/// [`blocking`](crate::Request::blocking) always follows the system's.
+///
+/// ```
+/// use admit::{Clock, Gate};
+///
+/// // For a tokio runtime that was built without a time driver.
+/// let gate = Gate::builder(8).clock(Clock::System).build()?;
+/// # Ok::<(), admit::ConfigError>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Clock {
+    /// With the `tokio` feature and inside a tokio runtime: that runtime's clock, timer and
+    /// cooperative budget, so paused time works. Anywhere else: the same as `System`.
+    ///
+    /// As with `tokio::time::sleep`, a timed wait panics in a runtime that has no time driver.
+    #[default]
+    Auto,
+    /// The system's monotonic clock. The first timed `.await` starts one timer thread for the process.
+    System,
+}
+
+impl Clock {
+    pub(crate) fn now(self) -> Instant {
+        #[cfg(feature = "tokio")]
+        if self == Self::Auto {
+            // Outside a runtime, this is the system's time.
+            return tokio::time::Instant::now().into_std();
+        }
+        system_now()
+    }
+}
+
+/// The instant `wait` after `now`, or `None` if that is as good as never. Timers add to the
+/// instants that they are given, so one that is merely representable is not safe to hand them.
+pub(crate) fn after(now: Instant, wait: Duration) -> Option<Instant> {
+    const NEVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    now.checked_add(wait).filter(|_| wait < NEVER)
+}
