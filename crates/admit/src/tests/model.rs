@@ -1,0 +1,246 @@
+//! The gate's rules, as plainly as they can be written: one list, scanned for everything.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use crate::{Priority, Reason, Refusal, Stats, UNLIMITED};
+
+/// Whether the request queued, or its refusal.
+pub(super) type Answer = Result<bool, Refusal>;
+
+/// Times are milliseconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Req {
+    pub id: usize,
+    pub key: u8,
+    pub weight: usize,
+    pub priority: Priority,
+    pub timeout: Option<i64>,
+    /// The deadline less `min_remaining`.
+    pub cutoff: Option<i64>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub req: Req,
+    pub end: Option<i64>,
+    /// When it was granted, and its key's turn until then.
+    pub grant: Option<(u64, u64)>,
+    pub queued: bool,
+    pub asleep: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Model {
+    pub limit: usize,
+    pub max_waiting: usize,
+    pub per_key: Option<usize>,
+    pub overrides: BTreeMap<u8, usize>,
+    pub closed: bool,
+    pub now: i64,
+    pub holders: Vec<Req>,
+    /// In order of arrival.
+    pub line: Vec<Member>,
+    pub unheard: BTreeMap<usize, Refusal>,
+    pub turns: BTreeMap<u8, u64>,
+    pub ticks: u64,
+    pub pinned: Option<usize>,
+    pub counts: Stats,
+    pub woken: Vec<usize>,
+}
+
+impl Model {
+    pub(super) fn held(&self, key: Option<u8>) -> usize {
+        let grants = self.line.iter().filter(|m| m.grant.is_some()).map(|m| &m.req);
+        let all = self.holders.iter().chain(grants);
+        all.filter(|r| key.is_none_or(|key| r.key == key)).map(|r| r.weight).sum()
+    }
+
+    pub(super) fn waiting(&self, key: Option<u8>) -> impl Iterator<Item = Req> {
+        let all = self.line.iter().filter(|m| m.grant.is_none()).map(|m| m.req);
+        all.filter(move |r| key.is_none_or(|key| r.key == key))
+    }
+
+    fn free(&self) -> usize {
+        self.limit.saturating_sub(self.held(None))
+    }
+
+    fn cap(&self, key: u8) -> usize {
+        self.overrides.get(&key).copied().or(self.per_key).unwrap_or(UNLIMITED)
+    }
+
+    fn fits_cap(&self, r: Req) -> bool {
+        self.held(Some(r.key)) + r.weight <= self.cap(r.key)
+    }
+
+    fn head(&self, key: u8) -> Option<Req> {
+        self.waiting(Some(key)).min_by_key(|r| (Reverse(r.priority), r.id))
+    }
+
+    fn front(&self) -> Option<Req> {
+        let heads = self.turns.keys().filter_map(|&key| self.head(key));
+        heads.filter(|&r| self.fits_cap(r)).min_by_key(|r| {
+            let pinned = self.pinned == Some(r.id);
+            (Reverse(r.priority), !pinned, self.held(Some(r.key)), self.turns[&r.key])
+        })
+    }
+
+    fn gate_blocks(&self, r: Req) -> bool {
+        r.weight > self.free() || self.front().is_some_and(|f| f.priority >= r.priority)
+    }
+
+    fn key_blocks(&self, r: Req) -> bool {
+        let ahead = self.head(r.key).filter(|head| head.priority >= r.priority);
+        !self.fits_cap(r) || ahead.is_some_and(|head| !self.fits_cap(head))
+    }
+
+    fn hopeless(&self, r: Req) -> Option<Reason> {
+        let too_large = [self.limit, self.cap(r.key)].iter().any(|&n| n > 0 && r.weight > n);
+        (self.closed.then_some(Reason::Closed)).or(too_large.then_some(Reason::TooLarge))
+    }
+
+    fn is_late(&self, r: Req) -> bool {
+        r.cutoff.is_some_and(|cutoff| self.now > cutoff)
+    }
+
+    fn member(&mut self, id: usize) -> &mut Member {
+        self.line.iter_mut().find(|m| m.req.id == id).unwrap()
+    }
+
+    fn wake(&mut self, id: usize) {
+        if std::mem::take(&mut self.member(id).asleep) {
+            self.woken.push(id);
+        }
+    }
+
+    fn refuse(&mut self, r: Req, reason: Reason) -> Refusal {
+        let key_limited = match reason {
+            Reason::Closed | Reason::NoTime => false,
+            Reason::TooLarge => (1..r.weight).contains(&self.cap(r.key)),
+            _ => self.key_blocks(r),
+        };
+        let queued = self.line.iter().any(|m| m.req.id == r.id && m.queued);
+        self.line.retain(|m| m.req.id != r.id);
+        self.counts.add_refused(reason, 1);
+        Refusal::new(reason, queued).with_key_limited(key_limited)
+    }
+
+    fn turn_away(&mut self, r: Req, reason: Reason) {
+        self.wake(r.id);
+        let refusal = self.refuse(r, reason);
+        self.unheard.insert(r.id, refusal);
+    }
+
+    fn admit(&mut self, r: Req, queued: bool) -> Answer {
+        self.line.retain(|m| m.req.id != r.id);
+        self.holders.push(r);
+        self.counts.admitted += 1;
+        Ok(queued)
+    }
+
+    fn grant(&mut self, r: Req) {
+        self.ticks += 1;
+        let turn = self.turns.insert(r.key, self.ticks).unwrap();
+        self.member(r.id).grant = Some((self.ticks, turn));
+        self.pinned.take_if(|id| *id == r.id);
+        self.wake(r.id);
+    }
+
+    fn withdraw(&mut self, key: Option<u8>, bound: usize) {
+        while self.held(key) > bound {
+            let grants = self.line.iter_mut().filter(|m| m.grant.is_some());
+            let grants = grants.filter(|m| key.is_none_or(|key| m.req.key == key));
+            let Some(m) = grants.min_by_key(|m| (m.req.priority, Reverse(m.grant))) else { return };
+            let turn = self.turns.get_mut(&m.req.key).unwrap();
+            *turn = m.grant.take().unwrap().1.min(*turn);
+            self.counts.queued += u64::from(!std::mem::replace(&mut m.queued, true));
+        }
+    }
+
+    /// Restores every rule. It runs after each operation.
+    pub(super) fn settle(&mut self) {
+        for m in self.line.clone() {
+            self.hopeless(m.req).inspect(|&reason| self.turn_away(m.req, reason));
+        }
+        for key in self.turns.clone().into_keys() {
+            self.withdraw(Some(key), self.cap(key));
+        }
+        self.withdraw(None, self.limit);
+        while let Some(front) = self.front().filter(|r| r.weight <= self.free()) {
+            self.grant(front);
+        }
+        let front = self.front().map(|r| r.id);
+        self.pinned = front.filter(|_| self.free() > 0 || self.pinned == front);
+    }
+
+    pub(super) fn available(&self) -> usize {
+        let blocked = self.front().is_some_and(|r| r.priority >= Priority::Normal);
+        if self.closed || blocked { 0 } else { self.free() }
+    }
+
+    pub(super) fn now(&mut self, r: Req, cap: usize) -> Answer {
+        let full = self.gate_blocks(r) || self.held(None) + r.weight > cap;
+        let reason = (self.hopeless(r))
+            .or(self.is_late(r).then_some(Reason::NoTime))
+            .or(full.then_some(Reason::Full))
+            .or(self.key_blocks(r).then_some(Reason::KeyFull));
+        match reason {
+            Some(reason) => Err(self.refuse(r, reason)),
+            None => self.admit(r, false),
+        }
+    }
+
+    pub(super) fn force(&mut self, r: Req) -> Answer {
+        if self.closed { Err(self.refuse(r, Reason::Closed)) } else { self.admit(r, false) }
+    }
+
+    /// A first poll. A task that is `yielding` cannot take a permit in it.
+    pub(super) fn arrive(&mut self, r: Req, yielding: bool) -> Option<Answer> {
+        let room = !self.gate_blocks(r) && !self.key_blocks(r);
+        let end = [r.timeout.map(|t| self.now + t), r.cutoff].into_iter().flatten().min();
+        if self.hopeless(r).is_some() || self.is_late(r) || (room && !yielding) {
+            return Some(self.now(r, UNLIMITED));
+        }
+        if !room && end == Some(self.now) {
+            return Some(Err(self.refuse(r, Reason::TimedOut)));
+        }
+        if !room && self.waiting(None).count() >= self.max_waiting {
+            let crowd = |key| self.waiting(Some(key)).count() + usize::from(key == r.key);
+            let all = self.waiting(None).chain([r]);
+            let victim = all.max_by_key(|v| (Reverse(v.priority), crowd(v.key), v.id)).unwrap();
+            if victim.id == r.id {
+                return Some(Err(self.refuse(r, Reason::QueueFull)));
+            }
+            self.turn_away(victim, Reason::QueueFull);
+        }
+        self.ticks += 1;
+        if self.head(r.key).is_none() {
+            self.turns.insert(r.key, self.ticks);
+        }
+        self.line.push(Member { req: r, end, grant: None, queued: !room, asleep: !yielding });
+        if room {
+            self.grant(r)
+        } else {
+            self.counts.queued += 1
+        }
+        None
+    }
+
+    pub(super) fn poll(&mut self, id: usize) -> Option<Answer> {
+        if let Some(refusal) = self.unheard.remove(&id) {
+            return Some(Err(refusal));
+        }
+        self.member(id).asleep = true;
+        let m = *self.member(id);
+        match m.grant {
+            Some(_) if self.is_late(m.req) => Some(Err(self.refuse(m.req, Reason::NoTime))),
+            Some(_) => Some(self.admit(m.req, m.queued)),
+            None if m.end.is_none_or(|end| self.now < end) => None,
+            None => Some(Err(self.refuse(m.req, Reason::TimedOut))),
+        }
+    }
+
+    pub(super) fn cancel(&mut self, id: usize) {
+        self.counts.cancelled += u64::from(self.unheard.remove(&id).is_none());
+        self.line.retain(|m| m.req.id != id);
+    }
+}

@@ -1,0 +1,82 @@
+//! What the gate allocates, by a counting allocator.
+
+use std::{
+    task::Waker,
+    time::{Duration, Instant},
+};
+
+use admit::{Gate, Reason};
+use allocation_counter::measure;
+
+use crate::support::{at_once, poll_with, reason};
+
+#[test]
+fn the_uncontended_path_allocates_nothing() {
+    let gate = Gate::new(4);
+    let (long, deadline) = (Duration::from_secs(60), Instant::now() + Duration::from_secs(600));
+    let used = measure(|| {
+        for _ in 0..40_000 {
+            drop(gate.try_acquire().unwrap().into_owned());
+            drop(gate.acquire().weight(2).timeout(long).blocking().unwrap());
+            drop(at_once(gate.acquire().timeout(long).into_owned()).unwrap());
+            drop(at_once(gate.acquire().deadline(deadline)).unwrap());
+        }
+    });
+    assert_eq!(used.count_total, 0);
+}
+
+#[test]
+fn a_refusal_allocates_nothing() {
+    let gate = Gate::builder(1).max_waiting(0).build().unwrap();
+    let _permit = gate.try_acquire().unwrap();
+    let past = Instant::now() - Duration::from_millis(1);
+    let used = measure(|| {
+        assert_eq!(reason(gate.try_acquire()), Reason::Full);
+        assert_eq!(reason(gate.acquire().weight(2).blocking()), Reason::TooLarge);
+        assert_eq!(reason(gate.acquire().deadline(past).now()), Reason::NoTime);
+        assert_eq!(reason(at_once(gate.acquire())), Reason::QueueFull);
+        assert_eq!(reason(at_once(gate.acquire().timeout(Duration::ZERO))), Reason::TimedOut);
+        gate.close();
+        assert_eq!(reason(at_once(gate.acquire())), Reason::Closed);
+    });
+    assert_eq!(used.count_total, 0);
+}
+
+#[test]
+fn a_waiter_costs_at_most_128_bytes_and_a_burst_gives_them_back() {
+    for (count, weight) in [(1000, 1), (1025, 2), (65_537, 1), (100_000, 2)] {
+        let gate = Gate::new(0);
+        let mut futures = Vec::with_capacity(count);
+        let used = measure(|| {
+            for _ in 0..count {
+                futures.push(gate.acquire().weight(weight).into_future());
+                assert!(poll_with(futures.last_mut().unwrap(), Waker::noop()).is_pending());
+            }
+            futures.clear();
+        });
+        assert!(used.bytes_max <= 128 * count as u64, "{count} waiters: {used:?}");
+        assert!(used.bytes_current <= 512, "{count} waiters: {used:?}");
+    }
+}
+
+#[test]
+fn one_survivor_does_not_pin_a_bursts_memory() {
+    let gate = Gate::new(0);
+    let mut futures: Vec<_> = (0..100_000).map(|_| gate.acquire().into_future()).collect();
+    let used = measure(|| {
+        futures.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+        futures.drain(..99_999);
+    });
+    assert!(used.bytes_current < used.bytes_max as i64 / 100, "{used:?}");
+}
+
+#[test]
+fn a_short_line_that_comes_and_goes_allocates_once() {
+    let gate = Gate::new(0);
+    let visit = || {
+        let mut futures = [(); 16].map(|()| gate.acquire().into_future());
+        futures.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+    };
+    visit();
+    assert_eq!(measure(visit).count_total, 0);
+}
