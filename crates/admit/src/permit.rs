@@ -34,6 +34,16 @@ impl<'a> Permit<'a> {
         Self { shared: ManuallyDrop::new(shared), claim }
     }
 
+    /// What this permit holds, if it is a permit of `gate`.
+    pub(crate) fn claim_on(&self, gate: &Arc<Shared>) -> Option<Claim> {
+        self.shared.as_ref().filter(|own| Arc::ptr_eq(own, gate)).map(|_| self.claim)
+    }
+
+    /// Leaves the release to whoever has copied the claim.
+    pub(crate) fn disarm(mut self) {
+        self.shared.take();
+    }
+
     /// The units held.
     #[inline]
     pub fn weight(&self) -> usize {

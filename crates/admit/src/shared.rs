@@ -93,7 +93,7 @@ impl Shared {
 
     #[inline(never)]
     fn release_to_machine(&self, claim: Claim) {
-        self.with(|state| state.machine.release(claim.lane(), claim.weight));
+        self.with(|state| state.machine.release(claim));
     }
 
     /// The usual start of a wait on a gate without keys: it is full, so nobody is woken and nothing

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{Gate, Reason};
+use admit::{Gate, Reason, UNLIMITED};
 use allocation_counter::measure;
 
 use crate::support::{at_once, poll_with, reason};
@@ -79,4 +79,46 @@ fn a_short_line_that_comes_and_goes_allocates_once() {
     };
     visit();
     assert_eq!(measure(visit).count_total, 0);
+}
+
+#[test]
+fn a_key_that_comes_and_goes_allocates_nothing_of_its_own() {
+    let gate = Gate::builder(8).per_key(1).build().unwrap();
+    let visit = |key: u64| {
+        let _permit = at_once(gate.acquire_for(key)).unwrap();
+        assert_eq!(reason(gate.acquire_for(key).now()), Reason::KeyFull);
+    };
+    visit(0);
+    assert_eq!(measure(|| (1..1000).for_each(visit)).count_total, 0);
+}
+
+#[test]
+fn a_burst_of_keys_gives_its_memory_back_while_another_key_stays() {
+    let gate = Gate::builder(50_000).max_waiting(1 << 20).per_key(1).build().unwrap();
+    let _resident = gate.acquire_for(u64::MAX).now().unwrap();
+    let used = measure(|| {
+        let held: Vec<_> = (1..50_000).map(|key| gate.acquire_for(key).now().unwrap()).collect();
+        let mut waiting: Vec<_> =
+            (0..50_000).map(|n| gate.acquire_for(2 * n).into_future()).collect();
+        waiting.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+        drop(held);
+        gate.close();
+    });
+    assert!(used.bytes_current < 64 << 10, "{used:?}");
+    assert_eq!(gate.stats().keys, 1);
+}
+
+#[test]
+fn ten_million_keys_leave_no_memory_behind() {
+    let gate = Gate::builder(UNLIMITED).per_key(1).build().unwrap();
+    drop(gate.acquire_for(0).now());
+    let used = measure(|| {
+        let mut held = std::collections::VecDeque::new();
+        for key in 0..10_000_000u64 {
+            held.push_back(gate.acquire_for(key).now().unwrap());
+            held.drain(..held.len().saturating_sub(10_000));
+        }
+    });
+    println!("{used:?}");
+    assert!(used.bytes_current <= 1024, "{used:?}");
 }

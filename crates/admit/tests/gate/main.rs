@@ -2,7 +2,12 @@
 
 mod allocation;
 mod executors;
+#[cfg(feature = "tokio")]
+mod fair_shares;
 mod foreign_code;
+mod keys;
+mod ledger;
+mod ledger_model;
 mod limits;
 mod order;
 mod shutdown;

@@ -7,7 +7,10 @@ use std::{
     panic::{RefUnwindSafe, UnwindSafe},
 };
 
-use admit::{Acquire, ConfigError, Drain, DrainError, Drained, Gate, Permit, Refusal, Request};
+use admit::{
+    Acquire, ConfigError, Drain, DrainError, Drained, Gate, Ledger, OccupyError, Permit, Refusal,
+    Request,
+};
 
 /// As awkward as a key may be: not `Debug`, not `Unpin`, not unwind safe.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,6 +26,8 @@ const _: () = {
     handle::<Gate>();
     handle::<Gate<Awkward>>();
     handle::<Permit<'_>>();
+    handle::<Ledger<String, u8>>();
+    error::<OccupyError>();
     request::<Request<'_, Awkward>>();
     request::<Drain>();
     future::<Acquire<'_, Awkward>>();

@@ -1,0 +1,334 @@
+//! Slots that outlive the tasks that work in them.
+
+mod reconcile;
+
+use std::{
+    borrow::Borrow,
+    collections::BTreeMap,
+    error::Error,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::Waker,
+};
+
+pub use self::reconcile::{Evidence, Report};
+use crate::{
+    Gate, Permit,
+    machine::Claim,
+    shared::Shared,
+    sync::{Mutex, MutexGuard, lock},
+};
+
+/// Keeps one slot of a gate for each id, through several phases and owners.
+///
+/// A slot is *assigned* while a task works in it, and *parked* while it waits on the outside world.
+/// It stays the same permit throughout. Nothing expires and nothing is stored: after a restart,
+/// [`reconcile`](Self::reconcile) rebuilds the ledger. Clones share one ledger, and dropping the
+/// last one releases its slots.
+///
+/// ```
+/// use admit::{Gate, Ledger};
+///
+/// let gate = Gate::new(3);
+/// let ledger: Ledger<String, &str> = Ledger::new(&gate);
+///
+/// ledger.occupy("fix-login".into(), "build", gate.try_acquire()?)?;
+/// ledger.assign("fix-login", "merge");
+/// ledger.park("fix-login", "review");
+/// assert_eq!((ledger.phase("fix-login"), gate.available()), (Some("review"), 2));
+///
+/// assert!(ledger.release("fix-login"));
+/// assert!(!ledger.release("fix-login"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Ledger<Id, Phase> {
+    inner: Arc<Inner<Id, Phase>>,
+}
+
+struct Inner<Id, Phase> {
+    gate: Arc<Shared>,
+    /// Taken before the gate's lock, and held until the gate agrees with it.
+    book: Mutex<Book<Id, Phase>>,
+}
+
+struct Book<Id, Phase> {
+    slots: BTreeMap<Id, Slot<Phase>>,
+    stray_releases: u64,
+}
+
+struct Slot<Phase> {
+    claim: Claim,
+    serial: u64,
+    /// Shared, so that a phase is cloned and dropped outside the lock.
+    phase: Arc<Phase>,
+    parked: bool,
+    /// Whether evidence has shown it waiting, so that its absence from later evidence means something.
+    seen_waiting: bool,
+}
+
+/// Numbers the admissions of all ledgers, so that a ticket matches in no other.
+fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    // Relaxed: it orders nothing, and only has to be unique.
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
+    /// Makes an empty ledger. Other ledgers and plain permits may share its gate.
+    pub fn new(gate: &Gate) -> Self {
+        let book = Mutex::new(Book { slots: BTreeMap::new(), stray_releases: 0 });
+        Self { inner: Arc::new(Inner { gate: Arc::clone(&gate.shared), book }) }
+    }
+
+    /// Makes `permit` the slot of `id`, assigned to a task.
+    ///
+    /// # Errors
+    ///
+    /// If `id` has a slot, or the permit is another gate's. The permit is then released.
+    pub fn occupy(
+        &self,
+        id: Id,
+        phase: Phase,
+        permit: Permit<'_>,
+    ) -> Result<Ticket<Id>, OccupyError> {
+        let claim = permit.claim_on(&self.inner.gate).ok_or(OccupyError::WrongGate)?;
+        let ticket = Ticket { id: id.clone(), serial: next_serial() };
+        let phase = Arc::new(phase);
+        let slot = Slot { claim, serial: ticket.serial, phase, parked: false, seen_waiting: false };
+        let mut book = self.book();
+        if book.slots.contains_key(&id) {
+            return Err(OccupyError::AlreadyOccupied);
+        }
+        book.slots.insert(id, slot);
+        permit.disarm();
+        Ok(ticket)
+    }
+
+    /// Moves `id` to a phase in which a task owns its slot. Returns whether it has a slot.
+    ///
+    /// [`reconcile`](Self::reconcile) never releases an assigned slot.
+    pub fn assign<Q: Ord + ?Sized>(&self, id: &Q, phase: Phase) -> bool
+    where
+        Id: Borrow<Q>,
+    {
+        self.change_phase(id, phase, false)
+    }
+
+    /// Moves `id` to a phase in which no task owns its slot. Returns whether it has a slot.
+    pub fn park<Q: Ord + ?Sized>(&self, id: &Q, phase: Phase) -> bool
+    where
+        Id: Borrow<Q>,
+    {
+        self.change_phase(id, phase, true)
+    }
+
+    /// Gives back the slot of `id`. Returns `true` exactly once for each slot.
+    pub fn release<Q: Ord + ?Sized>(&self, id: &Q) -> bool
+    where
+        Id: Borrow<Q>,
+    {
+        self.release_if(id, |_| true)
+    }
+
+    /// Like [`release`](Self::release), but never frees a later admission of the same id.
+    pub fn release_ticket(&self, ticket: &Ticket<Id>) -> bool {
+        self.release_if(&ticket.id, |slot| slot.serial == ticket.serial)
+    }
+
+    /// Gives back every slot, and returns how many there were.
+    pub fn clear(&self) -> usize {
+        let mut book = self.book();
+        let slots = std::mem::take(&mut book.slots);
+        self.inner.release(Some(book), slots.values());
+        slots.len()
+    }
+
+    /// The phase of `id`, if it has a slot.
+    pub fn phase<Q: Ord + ?Sized>(&self, id: &Q) -> Option<Phase>
+    where
+        Id: Borrow<Q>,
+        Phase: Clone,
+    {
+        let phase = self.book().slots.get(id).map(|slot| Arc::clone(&slot.phase));
+        phase.map(Arc::unwrap_or_clone)
+    }
+
+    /// Every slot at one instant, in order of id.
+    pub fn entries(&self) -> Vec<LedgerEntry<Id, Phase>>
+    where
+        Phase: Clone,
+    {
+        let mut slots = Vec::new();
+        for (id, slot) in &self.book().slots {
+            slots.push((id.clone(), Arc::clone(&slot.phase), slot.parked));
+        }
+        let entry =
+            |(id, phase, parked)| LedgerEntry { id, phase: Arc::unwrap_or_clone(phase), parked };
+        slots.into_iter().map(entry).collect()
+    }
+
+    fn change_phase<Q: Ord + ?Sized>(&self, id: &Q, phase: Phase, parked: bool) -> bool
+    where
+        Id: Borrow<Q>,
+    {
+        let mut phase = Arc::new(phase);
+        let mut book = self.book();
+        let Some(slot) = book.slots.get_mut(id) else { return false };
+        std::mem::swap(&mut slot.phase, &mut phase);
+        slot.parked = parked;
+        slot.seen_waiting &= parked;
+        true
+    }
+
+    fn release_if<Q: Ord + ?Sized>(&self, id: &Q, matches: impl Fn(&Slot<Phase>) -> bool) -> bool
+    where
+        Id: Borrow<Q>,
+    {
+        let mut book = self.book();
+        let found = book.slots.get(id).is_some_and(matches);
+        let Some((_id, slot)) = found.then(|| book.slots.remove_entry(id)).flatten() else {
+            book.stray_releases += 1;
+            return false;
+        };
+        self.inner.release(Some(book), [&slot]);
+        true
+    }
+}
+
+impl<Id, Phase> Ledger<Id, Phase> {
+    /// How many ids have a slot.
+    pub fn len(&self) -> usize {
+        self.book().slots.len()
+    }
+
+    /// Whether no id has a slot.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many releases have freed nothing. A rising count shows results that arrive twice.
+    pub fn stray_releases(&self) -> u64 {
+        self.book().stray_releases
+    }
+
+    /// A guard that is declared after a foreign value is dropped before it.
+    fn book(&self) -> MutexGuard<'_, Book<Id, Phase>> {
+        lock(&self.inner.book)
+    }
+}
+
+impl<Id, Phase> Inner<Id, Phase> {
+    /// Tells the gate before unlocking `book`, so that no pass adopts an id whose old slot still counts.
+    fn release<'s>(
+        &self,
+        book: Option<MutexGuard<'_, Book<Id, Phase>>>,
+        slots: impl IntoIterator<Item = &'s Slot<Phase>>,
+    ) where
+        Phase: 's,
+    {
+        let mut state = self.gate.enter();
+        slots.into_iter().for_each(|slot| state.machine.release(slot.claim));
+        let woken = self.gate.leave(state);
+        drop(book);
+        woken.finish(Waker::wake);
+    }
+}
+
+impl<Id, Phase> Drop for Inner<Id, Phase> {
+    fn drop(&mut self) {
+        let slots = std::mem::take(&mut lock(&self.book).slots);
+        self.release(None, slots.values());
+    }
+}
+
+impl<Id, Phase> Clone for Ledger<Id, Phase> {
+    fn clone(&self) -> Self {
+        Self { inner: Arc::clone(&self.inner) }
+    }
+}
+
+impl<Id, Phase> fmt::Debug for Ledger<Id, Phase> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ledger").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// Names one admission of one id. Dropping it releases nothing.
+///
+/// ```
+/// let gate = admit::Gate::new(1);
+/// let ledger = admit::Ledger::new(&gate);
+/// let first = ledger.occupy(7, (), gate.try_acquire()?)?;
+/// ledger.release(first.id());
+/// ledger.occupy(7, (), gate.try_acquire()?)?;
+///
+/// assert!(!ledger.release_ticket(&first)); // a late result of the first attempt
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket<Id> {
+    id: Id,
+    serial: u64,
+}
+
+impl<Id> Ticket<Id> {
+    /// The id that was admitted.
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+}
+
+/// One slot, from [`Ledger::entries`].
+///
+/// ```
+/// let gate = admit::Gate::new(1);
+/// let ledger = admit::Ledger::new(&gate);
+/// ledger.occupy(7, "build", gate.try_acquire()?)?;
+///
+/// let entry = &ledger.entries()[0];
+/// assert_eq!((entry.id, entry.phase, entry.parked), (7, "build", false));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LedgerEntry<Id, Phase> {
+    /// Whose slot it is.
+    pub id: Id,
+    /// Its phase.
+    pub phase: Phase,
+    /// Whether no task owns it.
+    pub parked: bool,
+}
+
+/// Why [`Ledger::occupy`] refused a permit, and released it.
+///
+/// ```
+/// use admit::{Gate, Ledger, OccupyError};
+///
+/// let (gate, other) = (Gate::new(1), Gate::new(1));
+/// let result = Ledger::new(&gate).occupy(7, (), other.try_acquire()?);
+/// assert_eq!(result, Err(OccupyError::WrongGate));
+/// # Ok::<(), admit::Refusal>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OccupyError {
+    /// The id has a slot already.
+    AlreadyOccupied,
+    /// The permit is not from the ledger's gate.
+    WrongGate,
+}
+
+impl fmt::Display for OccupyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::AlreadyOccupied => "the id has a slot already; use `assign` to change its phase",
+            Self::WrongGate => "the permit is another gate's; acquire it from the ledger's gate",
+        })
+    }
+}
+
+impl Error for OccupyError {}
