@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, marker::PhantomData};
 
-use crate::{Clock, Gate, Key, UNLIMITED, keys::Keyring, shared::Shared};
+use crate::{Clock, Gate, Key, UNLIMITED, keys::Keyring, shared::Shared, watch::Wanted};
 
 /// A gate's settings as it was built. The machine has the limit and the cap that are in force.
 #[derive(Clone, Debug)]
@@ -14,6 +14,7 @@ pub(crate) struct Config {
     pub(crate) max_waiting: usize,
     pub(crate) per_key: Option<usize>,
     pub(crate) clock: Clock,
+    pub(crate) wanted: Wanted,
 }
 
 impl Config {
@@ -26,7 +27,13 @@ impl Config {
             max_waiting: UNLIMITED,
             per_key: None,
             clock: Clock::Auto,
+            wanted: Wanted::default(),
         }
+    }
+
+    #[cfg(any(feature = "metrics", feature = "tracing"))]
+    pub(crate) fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
     }
 
     fn contradiction(&self) -> Option<Contradiction> {
@@ -37,6 +44,8 @@ impl Config {
             Some(Contradiction::LimitBelowFloor { limit, floor })
         } else if limit > ceiling {
             Some(Contradiction::LimitAboveCeiling { limit, ceiling })
+        } else if self.wanted.metrics && self.name.is_none() {
+            Some(Contradiction::MetricsWithoutName)
         } else {
             None
         }
@@ -70,7 +79,7 @@ impl Builder {
 }
 
 impl<K: Key> Builder<K> {
-    /// Names the gate, for whoever reads about it later.
+    /// Names the gate, for its metrics, its events and its `Debug` output.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.config.name = Some(name.into());
         self
@@ -103,11 +112,54 @@ impl<K: Key> Builder<K> {
         self
     }
 
+    /// Records who holds each permit, for [`Gate::holders`] and for a drain that times out.
+    ///
+    /// Like metrics and tracing, this makes each acquire and release take the gate's lock and read
+    /// the clock.
+    pub fn track_holders(mut self) -> Self {
+        self.config.wanted.holders = true;
+        self
+    }
+
+    /// Reports to the `metrics` recorder that is installed when [`build`](Self::build) is called.
+    ///
+    /// Every series has the label `gate`, so the gate needs a [`name`](Self::name). No series is
+    /// labelled with a key.
+    ///
+    /// | series | type | meaning |
+    /// |---|---|---|
+    /// | `admit_limit` | gauge | the limit in force; infinity if there is none |
+    /// | `admit_in_use`, `admit_waiting` | gauge | as in [`Stats`](crate::Stats) |
+    /// | `admit_admitted_total`, `admit_queued_total`, `admit_cancelled_total` | counter | as in `Stats` |
+    /// | `admit_refused_total` | counter | refusals, with the label `reason` |
+    /// | `admit_wait_seconds` | histogram | time in line, for each admission (0 if it did not wait) and each waiter that was refused |
+    /// | `admit_hold_seconds` | histogram | time from admission to release |
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self) -> Self {
+        self.config.wanted.metrics = true;
+        self
+    }
+
+    /// Emits `tracing` events with the target `admit`, in the caller's span. Each has the field
+    /// `gate`, which is the gate's [`name`](Self::name).
+    ///
+    /// | message | level | fields |
+    /// |---|---|---|
+    /// | `waited` | debug | `seconds`, `admitted` |
+    /// | `refused` | debug | `reason`, `key_limited` |
+    /// | `resized` | info | `old`, `new` |
+    /// | `closed` | info | |
+    #[cfg(feature = "tracing")]
+    pub fn tracing(mut self) -> Self {
+        self.config.wanted.tracing = true;
+        self
+    }
+
     /// Makes the gate.
     ///
     /// # Errors
     ///
-    /// Unless `floor <= limit <= ceiling`.
+    /// Unless `floor <= limit <= ceiling`, and a gate with metrics has a name.
     pub fn build(self) -> Result<Gate<K>, ConfigError> {
         if let Some(contradiction) = self.config.contradiction() {
             return Err(ConfigError(contradiction));
@@ -146,11 +198,15 @@ enum Contradiction {
     FloorAboveCeiling { floor: usize, ceiling: usize },
     LimitBelowFloor { limit: usize, floor: usize },
     LimitAboveCeiling { limit: usize, ceiling: usize },
+    MetricsWithoutName,
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
+            Contradiction::MetricsWithoutName => f.write_str(
+                "metrics are labelled with the gate's name, and it has none; call `name`",
+            ),
             Contradiction::FloorAboveCeiling { floor, ceiling } => write!(
                 f,
                 "the floor {floor} is above the ceiling {ceiling}; lower the floor or raise the ceiling"

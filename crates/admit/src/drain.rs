@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    Clock,
+    Clock, Holder,
     foreign::contain,
     machine::DrainId,
     shared::Shared,
@@ -114,18 +114,20 @@ impl Drained {
     ) -> Poll<Result<(), DrainError>> {
         let expired = end.is_some_and(|end| clock.now() >= end);
         let mut waker = Some(waker.clone());
-        self.drain.shared.with(|state| {
+        let shared = &self.drain.shared;
+        let poll = shared.with(|state| {
             let machine = &mut state.machine;
             if machine.is_drained() {
                 Poll::Ready(Ok(()))
             } else if expired {
                 let (in_use, closed) = (machine.stats().in_use, machine.is_closed());
-                Poll::Ready(Err(DrainError { in_use, closed }))
+                Poll::Ready(Err(DrainError { in_use, closed, holders: Vec::new() }))
             } else {
                 machine.watch_drain(&mut self.id, &mut waker);
                 Poll::Pending
             }
-        })
+        });
+        poll.map_err(|error| DrainError { holders: shared.holders(), ..error })
     }
 }
 
@@ -175,12 +177,18 @@ impl fmt::Debug for Drained {
 pub struct DrainError {
     in_use: usize,
     closed: bool,
+    holders: Vec<Holder>,
 }
 
 impl DrainError {
     /// The units that were still in use.
     pub fn in_use(&self) -> usize {
         self.in_use
+    }
+
+    /// Who held them, oldest first, if the gate [tracks holders](crate::Builder::track_holders).
+    pub fn holders(&self) -> &[Holder] {
+        &self.holders
     }
 }
 
@@ -191,7 +199,13 @@ impl fmt::Display for DrainError {
         f.write_str(match self.closed {
             true => "wait longer or cancel the holders",
             false => "the gate is still open, so call `close` first",
-        })
+        })?;
+        const LISTED: usize = 10;
+        self.holders.iter().take(LISTED).try_for_each(|holder| write!(f, "\n  {holder}"))?;
+        match self.holders.len().saturating_sub(LISTED) {
+            0 => Ok(()),
+            more => write!(f, "\n  and {more} more"),
+        }
     }
 }
 

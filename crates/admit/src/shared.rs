@@ -1,6 +1,6 @@
 //! What the handles of one gate share: the word, and the machine behind its lock.
 
-use std::{borrow::Cow, sync::Arc, task::Waker};
+use std::{borrow::Cow, sync::Arc, task::Waker, time::Instant};
 
 use crate::{
     Priority,
@@ -10,6 +10,7 @@ use crate::{
     machine::{Ask, Claim, Machine, SOLE_LANE, WaiterId},
     sync::{Mutex, MutexGuard, lock},
     time::Alarm,
+    watch::{Records, Watch},
     word::{MAX_LOAN, Word},
 };
 
@@ -18,8 +19,12 @@ pub(crate) type Handle<'a> = Cow<'a, Arc<Shared>>;
 
 pub(crate) struct Shared {
     pub(crate) word: Word,
-    state: Mutex<State>,
+    /// Lock it through [`enter`](Self::enter), unless the units play no part.
+    pub(crate) state: Mutex<State>,
+    /// Whether it has neither keys nor a watch, so that the word and the short cuts may serve it.
+    pub(crate) plain: bool,
     pub(crate) keyring: Option<Keyring>,
+    pub(crate) watch: Option<Watch>,
     pub(crate) config: Config,
 }
 
@@ -27,16 +32,41 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub(crate) machine: Machine,
     pub(crate) keys: Option<KeyTable>,
+    pub(crate) records: Option<Box<Records>>,
     /// Whether the word has a loan from the machine.
     lent: bool,
 }
 
+impl State {
+    #[inline(always)]
+    pub(crate) fn release(&mut self, claim: Claim, now: Option<Instant>) {
+        self.machine.release(claim);
+        self.note(now, |records, now| records.released(claim, now));
+    }
+
+    /// Updates the records, if the gate is watched. `now` is from [`Shared::watch_time`].
+    #[inline(always)]
+    pub(crate) fn note<R>(
+        &mut self,
+        now: Option<Instant>,
+        update: impl FnOnce(&mut Records, Instant) -> R,
+    ) -> Option<R> {
+        now.and_then(|now| Some(update(self.records.as_mut()?, now)))
+    }
+}
+
 impl Shared {
     pub(crate) fn new(config: Config, keys: Option<(Keyring, KeyTable)>) -> Arc<Self> {
-        let machine = Machine::new(config.limit, config.max_waiting, config.per_key);
+        let mut machine = Machine::new(config.limit, config.max_waiting, config.per_key);
+        if config.wanted.holders {
+            machine.log_grants();
+        }
+        let watch = Watch::new(&config);
+        let records = watch.as_ref().map(|_| Box::new(Records::new(config.wanted.metrics)));
         let (keyring, keys) = keys.unzip();
-        let state = Mutex::new(State { machine, keys, lent: false });
-        let shared = Self { word: Word::sealed(), state, keyring, config };
+        let state = Mutex::new(State { machine, keys, records, lent: false });
+        let plain = keyring.is_none() && watch.is_none();
+        let shared = Self { word: Word::sealed(), state, plain, keyring, watch, config };
         // The first visit opens the word.
         shared.with(|_| ());
         Arc::new(shared)
@@ -49,7 +79,7 @@ impl Shared {
     pub(crate) fn with<R>(&self, event: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.enter();
         let result = event(&mut state);
-        self.leave(state).finish(Waker::wake);
+        self.follow_up(self.leave(state));
         result
     }
 
@@ -72,7 +102,9 @@ impl Shared {
     #[inline(always)]
     #[must_use = "these waiters sleep until they are woken"]
     pub(crate) fn leave(&self, mut state: MutexGuard<'_, State>) -> Batch<Waker> {
-        if let Some(loan) = state.machine.lend(MAX_LOAN) {
+        if self.plain
+            && let Some(loan) = state.machine.lend(MAX_LOAN)
+        {
             state.lent = true;
             self.word.open(loan);
         }
@@ -84,6 +116,15 @@ impl Shared {
         woken
     }
 
+    /// Ends a visit, once no lock is held.
+    #[inline(always)]
+    pub(crate) fn follow_up(&self, woken: Batch<Waker>) {
+        woken.finish(Waker::wake);
+        if self.watch.is_some() {
+            self.publish();
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn release(&self, claim: Claim) {
         if !self.word.give(claim.weight) {
@@ -93,10 +134,11 @@ impl Shared {
 
     #[inline(never)]
     fn release_to_machine(&self, claim: Claim) {
-        self.with(|state| state.machine.release(claim));
+        let now = self.watch_time();
+        self.with(|state| state.release(claim, now));
     }
 
-    /// The usual start of a wait on a gate without keys: it is full, so nobody is woken and nothing
+    /// The usual start of a wait on a plain gate: it is full, so nobody is woken and nothing
     /// is lent. `None` decides nothing.
     #[inline(never)]
     pub(crate) fn join(
@@ -115,7 +157,7 @@ impl Shared {
         None
     }
 
-    /// The usual end of a wait, which needs the lock but leaves the word alone.
+    /// The usual end of a wait on an unwatched gate, which needs the lock but leaves the word alone.
     #[inline(never)]
     pub(crate) fn collect(&self, id: WaiterId) -> Option<Claim> {
         let machine = &mut lock(&self.state).machine;
@@ -124,7 +166,12 @@ impl Shared {
 
     #[inline(never)]
     pub(crate) fn cancel(&self, id: WaiterId, alarm: Option<Box<Alarm>>) {
-        let waker = self.with(|state| state.machine.cancel(id));
+        let waker = self.with(|state| {
+            if let Some(records) = &mut state.records {
+                records.cancelled(id);
+            }
+            state.machine.cancel(id)
+        });
         contain(|| drop((waker, alarm)));
     }
 }

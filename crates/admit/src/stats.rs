@@ -25,6 +25,7 @@ use crate::Reason;
 /// # Ok::<(), admit::Refusal>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Stats {
     /// The limit in force.
@@ -41,6 +42,7 @@ pub struct Stats {
     pub queued: u64,
     /// Requests dropped between their first poll and their answer, since the gate was made.
     pub cancelled: u64,
+    #[cfg_attr(feature = "serde", serde(with = "by_reason"))]
     refused: [u64; Reason::ALL.len()],
 }
 
@@ -75,5 +77,31 @@ impl fmt::Display for Stats {
              {cancelled} cancelled",
             self.refused_total()
         )
+    }
+}
+
+/// The refusals as a map from each reason's name, so that a later version can add one.
+#[cfg(feature = "serde")]
+mod by_reason {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use crate::Reason;
+
+    type Counts = [u64; Reason::ALL.len()];
+
+    pub(super) fn serialize<S: Serializer>(
+        counts: &Counts,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(Reason::ALL.iter().map(|reason| reason.as_str()).zip(counts))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Counts, D::Error> {
+        let map = BTreeMap::<String, u64>::deserialize(deserializer)?;
+        Ok(std::array::from_fn(|n| map.get(Reason::ALL[n].as_str()).copied().unwrap_or(0)))
     }
 }

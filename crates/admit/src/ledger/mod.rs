@@ -11,7 +11,6 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    task::Waker,
 };
 
 pub use self::reconcile::{Evidence, Report};
@@ -229,11 +228,12 @@ impl<Id, Phase> Inner<Id, Phase> {
     ) where
         Phase: 's,
     {
+        let now = self.gate.watch_time();
         let mut state = self.gate.enter();
-        slots.into_iter().for_each(|slot| state.machine.release(slot.claim));
+        slots.into_iter().for_each(|slot| state.release(slot.claim, now));
         let woken = self.gate.leave(state);
         drop(book);
-        woken.finish(Waker::wake);
+        self.gate.follow_up(woken);
     }
 }
 

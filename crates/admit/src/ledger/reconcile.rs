@@ -2,12 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::Location,
     sync::Arc,
-    task::Waker,
 };
 
 use super::{Ledger, Slot, next_serial};
-use crate::machine::{Claim, SOLE_LANE};
+use crate::{
+    machine::{Claim, SOLE_LANE},
+    watch::Origin,
+};
 
 /// What the outside world says of the ids, for [`Ledger::reconcile`]. It may lag behind the ledger.
 ///
@@ -96,6 +99,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     /// a closed gate it adopts nothing.
     ///
     /// A pass is one step on the gate: what it frees goes to its adoptions before any waiter.
+    #[track_caller]
     pub fn reconcile(&self, evidence: Evidence<Id>, phase: Phase) -> Report<Id> {
         let phase = Arc::new(phase);
         let mut most = usize::MAX;
@@ -111,6 +115,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     /// would overflow, nothing changes and the error says how many it can.
     ///
     /// The new book is written beside the old, so an id's `Ord` or `Clone` that panics harms neither.
+    #[track_caller]
     fn try_reconcile(
         &self,
         evidence: &Evidence<Id>,
@@ -129,6 +134,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
                 freed.push(slot.claim);
             }
         }
+        let adopted_after = next_serial();
         let orphans = evidence.waiting.difference(&evidence.settled);
         for id in orphans.filter(|&id| !book.slots.contains_key(id)).take(most) {
             let (claim, phase) = (Claim::new(1, SOLE_LANE, false), Arc::clone(phase));
@@ -139,14 +145,22 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         }
 
         let gate = &self.inner.gate;
+        let (now, location) = (gate.watch_time(), Location::caller());
         let mut state = gate.enter();
         let exchanged = state.machine.exchange(&freed, report.adopted.len());
-        let woken = gate.leave(state);
         if exchanged.is_ok() {
             std::mem::swap(&mut book.slots, &mut slots);
+            state.note(now, |records, now| {
+                freed.iter().for_each(|&claim| records.released(claim, now));
+                for slot in book.slots.values_mut().filter(|slot| slot.serial > adopted_after) {
+                    let origin = Origin { location, label: Some("adopted by a ledger".into()) };
+                    records.admitted(&mut slot.claim, origin, now);
+                }
+            });
         }
+        let woken = gate.leave(state);
         drop(book);
-        woken.finish(Waker::wake);
+        gate.follow_up(woken);
         report.over_limit = report.adopted[exchanged?..].to_vec();
         Ok(report)
     }

@@ -6,3 +6,5 @@ pub(crate) mod loom;
 mod model;
 #[cfg(all(feature = "tokio", not(admit_loom)))]
 mod property;
+#[cfg(not(admit_loom))]
+mod word;

@@ -140,3 +140,17 @@ fn a_key_that_panics_when_compared_changes_nothing() {
     assert_eq!(gate.stats(), before);
     assert!(gate.acquire_for(Touchy(false)).now().is_ok());
 }
+
+#[test]
+fn a_grant_to_a_higher_priority_does_not_cost_the_front_waiter_its_place() {
+    let gate = keyed(4, UNLIMITED);
+    let _own = gate.acquire_for("a").now().unwrap();
+    let other = gate.acquire_for("b").now().unwrap();
+    let heavy = queue(gate.acquire_for("a").weight(3));
+    let fresh = queue(gate.acquire_for("c"));
+    gate.set_key_limit("urgent", Some(0));
+    let urgent = queue(gate.acquire_for("urgent").priority(Priority::High));
+    gate.set_key_limit("urgent", None);
+    drop((urgent.finish().unwrap(), other));
+    assert!(heavy.is_woken() && !fresh.is_woken());
+}

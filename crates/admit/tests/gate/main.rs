@@ -16,3 +16,4 @@ mod support;
 #[cfg(feature = "tokio")]
 mod tokio_time;
 mod traits;
+mod watching;
