@@ -1,0 +1,72 @@
+//! A response's body, which keeps the permit until it ends.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use super::SharedPermit;
+
+pin_project! {
+    /// The body of an [`HttpService`](crate::HttpService)'s response: the inner service's, with its
+    /// size hints and trailers, or a refusal's.
+    #[derive(Debug)]
+    pub struct ResponseBody<B> {
+        #[pin]
+        inner: Option<B>,
+        refusal: Bytes,
+        permit: Option<SharedPermit>,
+    }
+}
+
+impl<B: Body> ResponseBody<B> {
+    pub(super) fn admitted(inner: B, permit: Option<SharedPermit>) -> Self {
+        // A server need never poll a body that has already ended.
+        let permit = permit.filter(|_| !inner.is_end_stream());
+        Self { inner: Some(inner), refusal: Bytes::new(), permit }
+    }
+
+    pub(super) fn refused(refusal: Bytes) -> Self {
+        Self { inner: None, refusal, permit: None }
+    }
+}
+
+/// An empty body, which some middleware needs for responses of its own.
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self { inner: None, refusal: Bytes::new(), permit: None }
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        let Some(mut inner) = this.inner.as_pin_mut() else {
+            let text = std::mem::take(this.refusal);
+            return Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(text))));
+        };
+        let frame = ready!(inner.as_mut().poll_frame(cx));
+        if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) || inner.is_end_stream() {
+            *this.permit = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.as_ref().map_or(self.refusal.is_empty(), B::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.as_ref().map_or(SizeHint::with_exact(self.refusal.len() as u64), B::size_hint)
+    }
+}

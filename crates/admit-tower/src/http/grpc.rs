@@ -1,0 +1,66 @@
+//! The little of gRPC's wire format that a limiter needs.
+
+use std::time::{Duration, Instant};
+
+use admit::{Reason, Refusal};
+use bytes::Bytes;
+use http::{HeaderValue, Response, header::CONTENT_TYPE, request::Parts};
+
+use super::refusal::{BUSY, KEY_LIMITED, TOO_LARGE};
+
+const DEADLINE_EXCEEDED: u16 = 4;
+const RESOURCE_EXHAUSTED: u16 = 8;
+const FAILED_PRECONDITION: u16 = 9;
+const UNAVAILABLE: u16 = 14;
+
+const NO_TIME: &str = "too little of the deadline is left to start this request";
+
+/// A "trailers-only" response: the status is in the head, and there is no body.
+pub(super) fn status(refusal: Refusal, deadline_first: bool) -> Response<Bytes> {
+    let (code, message) = match refusal.reason() {
+        Reason::TooLarge => (FAILED_PRECONDITION, TOO_LARGE),
+        Reason::NoTime => (DEADLINE_EXCEEDED, NO_TIME),
+        Reason::TimedOut if deadline_first => (DEADLINE_EXCEEDED, NO_TIME),
+        _ if refusal.key_limited() => (RESOURCE_EXHAUSTED, KEY_LIMITED),
+        _ => (UNAVAILABLE, BUSY),
+    };
+    let mut response = Response::new(Bytes::new());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert("grpc-status", code.into());
+    headers.insert("grpc-message", HeaderValue::from_static(message));
+    response
+}
+
+/// A malformed `grpc-timeout` is ignored, as tonic ignores it.
+pub(super) fn deadline(head: &Parts) -> Option<Instant> {
+    let timeout = parse_timeout(head.headers.get("grpc-timeout")?.as_bytes())?;
+    crate::policy::now().checked_add(timeout)
+}
+
+/// One to eight digits, then a unit.
+fn parse_timeout(text: &[u8]) -> Option<Duration> {
+    let (unit, digits) = text.split_last()?;
+    if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let count: u64 = std::str::from_utf8(digits).ok()?.parse().ok()?;
+    match unit {
+        b'H' => Some(Duration::from_secs(count * 3600)),
+        b'M' => Some(Duration::from_secs(count * 60)),
+        b'S' => Some(Duration::from_secs(count)),
+        b'm' => Some(Duration::from_millis(count)),
+        b'u' => Some(Duration::from_micros(count)),
+        b'n' => Some(Duration::from_nanos(count)),
+        _ => None,
+    }
+}
+
+#[test]
+fn timeouts_are_read_in_every_unit_and_malformed_ones_are_ignored() {
+    let nanos = |text: &str| parse_timeout(text.as_bytes()).map(|timeout| timeout.as_nanos());
+    let each_unit = ["2H", "120M", "7200S", "7200000m"].map(nanos);
+    assert_eq!(each_unit, [Some(7200 * 1_000_000_000); 4]);
+    assert_eq!(["5u", "0n", "99999999n"].map(nanos), [Some(5000), Some(0), Some(99_999_999)]);
+    assert_eq!(["", "S", "5", "5s", "+5S", "-5S", "1.5S", "123456789n"].map(nanos), [None; 8]);
+}

@@ -1,0 +1,48 @@
+//! The permit, as a handler sees it.
+
+use std::sync::Arc;
+
+use admit::Permit;
+use http::Extensions;
+
+/// A request's permit, found in its extensions. It is released when the response's body has ended
+/// and every clone is gone.
+///
+/// Take one along into work that outlives the response, such as a WebSocket or a spawned task. It
+/// stands for the permits of all the layers that the request passed. A request that bypassed them
+/// all has none.
+///
+/// ```
+/// use admit_tower::SharedPermit;
+/// use axum::{Extension, http::StatusCode};
+///
+/// # async fn export() {}
+/// async fn start_export(Extension(permit): Extension<SharedPermit>) -> StatusCode {
+///     tokio::spawn(async move {
+///         export().await;
+///         drop(permit);
+///     });
+///     StatusCode::ACCEPTED
+/// }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "the work is counted only while a clone of this is kept"]
+pub struct SharedPermit {
+    _held: Arc<Held>,
+}
+
+#[derive(Debug)]
+struct Held {
+    _permit: Permit<'static>,
+    _of_outer_layer: Option<SharedPermit>,
+}
+
+impl SharedPermit {
+    #[inline]
+    pub(super) fn attach(permit: Permit<'static>, extensions: &mut Extensions) -> Self {
+        let held = Held { _permit: permit, _of_outer_layer: extensions.remove() };
+        let shared = Self { _held: Arc::new(held) };
+        extensions.insert(shared.clone());
+        shared
+    }
+}

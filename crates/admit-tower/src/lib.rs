@@ -1,0 +1,33 @@
+//! Puts an [`admit::Gate`] in front of a tower service.
+//!
+//! | layer | for | a refusal is | the permit lasts until |
+//! |---|---|---|---|
+//! | [`HttpLayer`] | axum, hyper | a 503, 429 or 413 response | the response's body ends |
+//! | [`GrpcLayer`] | tonic | a gRPC status | the response's stream ends |
+//! | [`GateLayer`] | any other service, clients included | an error | the response's future completes |
+//!
+//! ```
+//! use std::time::Duration;
+//! use axum::{Router, routing::get};
+//!
+//! let gate = admit::Gate::new(100);
+//! let app: Router = Router::new()
+//!     .route("/", get(|| async { "hello" }))
+//!     .layer(admit_tower::HttpLayer::new(gate).timeout(Duration::from_millis(250)));
+//! ```
+//!
+//! Every clone of a layer, and every service that it makes, shares the gate that it was given. A
+//! request arrives at the gate in `call`. `poll_ready` reserves nothing there, so a service that is
+//! ready and never called keeps nobody out.
+
+#![forbid(unsafe_code)]
+
+mod http;
+mod plain;
+mod policy;
+mod waiting;
+
+pub use self::{
+    http::{GrpcLayer, HttpFuture, HttpLayer, HttpService, ResponseBody, SharedPermit},
+    plain::{GateFuture, GateLayer, GateService},
+};
