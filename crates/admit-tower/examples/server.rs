@@ -58,6 +58,9 @@ struct Options {
     /// How long the backend takes for each
     #[arg(long, default_value_t = 20)]
     work_ms: u64,
+    /// Keep no metrics and track no holders
+    #[arg(long)]
+    unwatched: bool,
     /// What protects the backend; the others are there to compare
     #[arg(long, value_enum, default_value = "admit")]
     limiter: Limiter,
@@ -137,7 +140,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     });
 
     let builder = Gate::builder(options.limit.into()).name("work").max_waiting(1000);
-    let gate = builder.metrics().track_holders().per_key(options.per_key.into()).build()?;
+    let builder = if options.unwatched { builder } else { builder.metrics().track_holders() };
+    let gate = builder.per_key(options.per_key.into()).build()?;
     let workers = Semaphore::new(options.workers.into());
     let backend = Arc::new(Backend { workers, work_ms: options.work_ms.into() });
 

@@ -17,8 +17,9 @@
 //! ```
 //!
 //! Every clone of a layer, and every service that it makes, shares the gate that it was given. A
-//! request arrives at the gate in `call`. `poll_ready` reserves nothing there, so a service that is
-//! ready and never called keeps nobody out.
+//! request arrives at the gate in `call`. `poll_ready` is always ready and reserves nothing, and
+//! the inner service is made ready only after admission, so nobody holds one limit while waiting
+//! for the other.
 
 #![forbid(unsafe_code)]
 

@@ -8,21 +8,21 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use admit::{Gate, Key, Permit, Refusal};
+use admit::{Gate, Key, Permit};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
     policy::{Policy, options},
-    waiting::{Answer, Waiting, arrive},
+    waiting::{Approach, COMPLETED, Outcome, Waiting},
 };
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Holds a permit from a call until its future completes or is dropped.
 ///
-/// As in tower's own layers, errors are boxed. A refusal downcasts to [`Refusal`].
+/// As in tower's own layers, errors are boxed. A refusal downcasts to [`Refusal`](admit::Refusal).
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -82,16 +82,16 @@ where
     type Error = BoxError;
     type Future = GateFuture<S, Req, K>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let state = match self.policy.request(&request).map(|(request, _)| arrive(request)) {
-            None => State::Running { future: self.inner.call(request), permit: None },
-            Some(Ok(answer)) => State::answered(answer, &mut self.inner, request),
-            Some(Err(acquire)) => {
-                State::Waiting { waiting: Waiting::new(acquire, &mut self.inner, request) }
+        let mut approach = Approach::new(self.policy.request(&request).map(|(request, _)| request));
+        let state = match approach.try_now(&mut self.inner) {
+            Poll::Ready(outcome) => State::answered(outcome, &mut self.inner, request),
+            Poll::Pending => {
+                State::Waiting { waiting: Waiting::new(approach, &mut self.inner, request) }
             }
         };
         GateFuture { state }
@@ -111,15 +111,16 @@ pin_project! {
     enum State<S: Service<Req>, Req, K> {
         Waiting { waiting: Waiting<S, Req, K> },
         Running { #[pin] future: S::Future, permit: Option<Permit<'static>> },
-        Refused { refusal: Refusal },
+        Failed { error: Option<BoxError> },
     }
 }
 
-impl<S: Service<Req>, Req, K> State<S, Req, K> {
-    fn answered(answer: Answer, inner: &mut S, request: Req) -> Self {
-        match answer {
-            Ok(permit) => Self::Running { future: inner.call(request), permit: Some(permit) },
-            Err(refusal) => Self::Refused { refusal },
+impl<S: Service<Req, Error: Into<BoxError>>, Req, K> State<S, Req, K> {
+    fn answered(outcome: Outcome<S::Error>, inner: &mut S, request: Req) -> Self {
+        match outcome {
+            Outcome::Call(permit) => Self::Running { future: inner.call(request), permit },
+            Outcome::Refused(refusal) => Self::Failed { error: Some(refusal.into()) },
+            Outcome::Failed(error) => Self::Failed { error: Some(error.into()) },
         }
     }
 }
@@ -132,15 +133,17 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req, K: Key> Future for GateFuture<
         loop {
             match state.as_mut().project() {
                 Projected::Waiting { waiting } => {
-                    let (answer, mut inner, request) = ready!(waiting.poll(cx));
-                    state.set(State::answered(answer, &mut inner, request));
+                    let (outcome, mut inner, request) = ready!(waiting.poll(cx));
+                    state.set(State::answered(outcome, &mut inner, request));
                 }
                 Projected::Running { future, permit } => {
                     let result = ready!(future.poll(cx));
                     *permit = None;
                     return Poll::Ready(result.map_err(Into::into));
                 }
-                Projected::Refused { refusal } => return Poll::Ready(Err(Box::new(*refusal))),
+                Projected::Failed { error } => {
+                    return Poll::Ready(Err(error.take().expect(COMPLETED)));
+                }
             }
         }
     }

@@ -41,7 +41,7 @@ impl<Head, K: Key> Policy<Head, K> {
 
     /// The request to the gate, and whether its deadline would end a wait before its timeout does.
     /// `None` if it bypasses the gate.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn request(&self, head: &Head) -> Option<(Request<'static, K>, bool)> {
         if self.bypass.as_ref().is_some_and(|bypass| bypass(head)) {
             return None;

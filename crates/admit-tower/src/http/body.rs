@@ -18,7 +18,8 @@ pin_project! {
     pub struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
-        refusal: Bytes,
+        // Boxed, since the body of every admitted response is moved with it.
+        refusal: Option<Box<Bytes>>,
         permit: Option<SharedPermit>,
     }
 }
@@ -27,18 +28,18 @@ impl<B: Body> ResponseBody<B> {
     pub(super) fn admitted(inner: B, permit: Option<SharedPermit>) -> Self {
         // A server need never poll a body that has already ended.
         let permit = permit.filter(|_| !inner.is_end_stream());
-        Self { inner: Some(inner), refusal: Bytes::new(), permit }
+        Self { inner: Some(inner), refusal: None, permit }
     }
 
     pub(super) fn refused(refusal: Bytes) -> Self {
-        Self { inner: None, refusal, permit: None }
+        Self { inner: None, refusal: (!refusal.is_empty()).then(|| refusal.into()), permit: None }
     }
 }
 
 /// An empty body, which some middleware needs for responses of its own.
 impl<B> Default for ResponseBody<B> {
     fn default() -> Self {
-        Self { inner: None, refusal: Bytes::new(), permit: None }
+        Self { inner: None, refusal: None, permit: None }
     }
 }
 
@@ -52,8 +53,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
         let Some(mut inner) = this.inner.as_pin_mut() else {
-            let text = std::mem::take(this.refusal);
-            return Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(text))));
+            return Poll::Ready(this.refusal.take().map(|text| Ok(Frame::data(*text))));
         };
         let frame = ready!(inner.as_mut().poll_frame(cx));
         if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) || inner.is_end_stream() {
@@ -63,10 +63,12 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.refusal.is_empty(), B::is_end_stream)
+        self.inner.as_ref().map_or(self.refusal.is_none(), B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.as_ref().map_or(SizeHint::with_exact(self.refusal.len() as u64), B::size_hint)
+        let refusal =
+            || SizeHint::with_exact(self.refusal.as_ref().map_or(0, |text| text.len() as u64));
+        self.inner.as_ref().map_or_else(refusal, B::size_hint)
     }
 }

@@ -32,10 +32,20 @@ pub(super) fn status(refusal: Refusal, deadline_first: bool) -> Response<Bytes> 
     response
 }
 
-/// A malformed `grpc-timeout` is ignored, as tonic ignores it.
+#[derive(Clone)]
+struct Deadline(Instant);
+
+/// Fixes the deadline at the first layer, so that a wait there counts at the next. A malformed
+/// `grpc-timeout` is ignored, as tonic ignores it.
+pub(super) fn note_deadline(head: &mut Parts) {
+    let timeout = head.headers.get("grpc-timeout").and_then(|text| parse_timeout(text.as_bytes()));
+    if let Some(deadline) = timeout.and_then(|timeout| crate::policy::now().checked_add(timeout)) {
+        head.extensions.get_or_insert(Deadline(deadline));
+    }
+}
+
 pub(super) fn deadline(head: &Parts) -> Option<Instant> {
-    let timeout = parse_timeout(head.headers.get("grpc-timeout")?.as_bytes())?;
-    crate::policy::now().checked_add(timeout)
+    head.extensions.get().map(|Deadline(deadline)| *deadline)
 }
 
 /// One to eight digits, then a unit.

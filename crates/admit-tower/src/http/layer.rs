@@ -14,6 +14,7 @@ use crate::policy::{Policy, options};
 pub(super) struct Settings<K> {
     pub(super) policy: Policy<Parts, K>,
     pub(super) responder: Responder,
+    pub(super) grpc: bool,
 }
 
 /// Limits an HTTP server. It goes straight into `Router::layer`, since a refusal is a response.
@@ -48,7 +49,11 @@ impl<K: Key> HttpLayer<K> {
     /// Makes a layer on a gate with keys. `key` chooses each request's.
     pub fn keyed(gate: Gate<K>, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
         let responder = Responder::Http { retry_after: Duration::from_secs(1) };
-        Self(Arc::new(Settings { policy: Policy::new(gate, Arc::new(key)), responder }))
+        Self(Arc::new(Settings {
+            policy: Policy::new(gate, Arc::new(key)),
+            responder,
+            grpc: false,
+        }))
     }
 
     /// The `Retry-After` of the built-in responses, rounded up to whole seconds. The default is 1 s.
@@ -87,7 +92,8 @@ impl<K: Key> GrpcLayer<K> {
     /// Makes a layer on a gate with keys. `key` chooses each request's.
     pub fn keyed(gate: Gate<K>, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
         let policy = Policy::new(gate, Arc::new(key));
-        Self(Arc::new(Settings { policy, responder: Responder::Grpc })).deadline(grpc::deadline)
+        Self(Arc::new(Settings { policy, responder: Responder::Grpc, grpc: true }))
+            .deadline(grpc::deadline)
     }
 }
 

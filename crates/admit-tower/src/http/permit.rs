@@ -1,6 +1,6 @@
 //! The permit, as a handler sees it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use admit::Permit;
 use http::Extensions;
@@ -28,21 +28,23 @@ use http::Extensions;
 #[derive(Clone, Debug)]
 #[must_use = "the work is counted only while a clone of this is kept"]
 pub struct SharedPermit {
-    _held: Arc<Held>,
+    held: Arc<Held>,
 }
 
 #[derive(Debug)]
 struct Held {
     _permit: Permit<'static>,
-    _of_outer_layer: Option<SharedPermit>,
+    of_outer_layer: OnceLock<SharedPermit>,
 }
 
 impl SharedPermit {
     #[inline]
     pub(super) fn attach(permit: Permit<'static>, extensions: &mut Extensions) -> Self {
-        let held = Held { _permit: permit, _of_outer_layer: extensions.remove() };
-        let shared = Self { _held: Arc::new(held) };
-        extensions.insert(shared.clone());
+        let shared =
+            Self { held: Arc::new(Held { _permit: permit, of_outer_layer: OnceLock::new() }) };
+        if let Some(outer) = extensions.insert(shared.clone()) {
+            let _ = shared.held.of_outer_layer.set(outer);
+        }
         shared
     }
 }

@@ -14,8 +14,8 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{ResponseBody, SharedPermit, layer::Settings};
-use crate::waiting::{Answer, COMPLETED, Waiting, arrive};
+use super::{ResponseBody, SharedPermit, grpc, layer::Settings};
+use crate::waiting::{Approach, COMPLETED, Outcome, Waiting};
 
 /// The service that [`HttpLayer`](crate::HttpLayer) and [`GrpcLayer`](crate::GrpcLayer) make.
 pub struct HttpService<S, K = ()> {
@@ -32,27 +32,36 @@ where
     type Error = S::Error;
     type Future = HttpFuture<S, In, K>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        let Some((request, deadline_first)) = self.settings.policy.request(&head) else {
-            let future = self.inner.call(Request::from_parts(head, body));
-            return HttpFuture { state: State::Running { future, permit: None } };
-        };
-        // The query is left out of the label, since it may hold secrets.
-        let request = request.label(format_args!("{} {}", head.method, head.uri.path()));
-        let call = Call { head, body, deadline_first };
-        let state = match arrive(request) {
-            Ok(answer) => call.answered(answer, &mut self.inner, &self.settings),
-            Err(acquire) => State::Waiting {
-                waiting: Waiting::new(acquire, &mut self.inner, call),
+        let (mut head, body) = request.into_parts();
+        if self.settings.grpc {
+            grpc::note_deadline(&mut head);
+        }
+        let (request, deadline_first) = self.settings.policy.request(&head).unzip();
+        let request = request.map(|request| request.label(Label(&head)));
+        let mut approach = Approach::new(request);
+        let call = Call { head, body, deadline_first: deadline_first == Some(true) };
+        let state = match approach.try_now(&mut self.inner) {
+            Poll::Ready(outcome) => call.answered(outcome, &mut self.inner, &self.settings),
+            Poll::Pending => State::Waiting {
+                waiting: Waiting::new(approach, &mut self.inner, call),
                 settings: Arc::clone(&self.settings),
             },
         };
         HttpFuture { state }
+    }
+}
+
+/// The query is left out, since it may hold secrets.
+struct Label<'a>(&'a Parts);
+
+impl fmt::Display for Label<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.0.method, self.0.uri.path())
     }
 }
 
@@ -64,26 +73,28 @@ struct Call<In> {
 
 impl<In> Call<In> {
     /// A refusal drops the request's body, which frees its share of an HTTP/2 window.
-    #[inline]
+    #[inline(always)]
     fn answered<S: Service<Request<In>>, K>(
         mut self,
-        answer: Answer,
+        outcome: Outcome<S::Error>,
         inner: &mut S,
         settings: &Settings<K>,
     ) -> State<S, In, K> {
-        match answer {
-            Ok(permit) => {
-                let permit = Some(SharedPermit::attach(permit, &mut self.head.extensions));
-                State::Running {
+        let result = match outcome {
+            Outcome::Call(permit) => {
+                let permit =
+                    permit.map(|permit| SharedPermit::attach(permit, &mut self.head.extensions));
+                return State::Running {
                     future: inner.call(Request::from_parts(self.head, self.body)),
                     permit,
-                }
+                };
             }
-            Err(refusal) => {
-                let response = settings.responder.respond(refusal, &self.head, self.deadline_first);
-                State::Refused { response: Some(response) }
+            Outcome::Refused(refusal) => {
+                Ok(settings.responder.respond(refusal, &self.head, self.deadline_first))
             }
-        }
+            Outcome::Failed(error) => Err(error),
+        };
+        State::NotCalled { result: Some(Box::new(result)) }
     }
 }
 
@@ -100,7 +111,7 @@ pin_project! {
     enum State<S: Service<Request<In>>, In, K> {
         Waiting { waiting: Waiting<S, Call<In>, K>, settings: Arc<Settings<K>> },
         Running { #[pin] future: S::Future, permit: Option<SharedPermit> },
-        Refused { response: Option<Response<Bytes>> },
+        NotCalled { result: Option<Box<Result<Response<Bytes>, S::Error>>> },
     }
 }
 
@@ -115,8 +126,8 @@ where
         loop {
             match state.as_mut().project() {
                 Projected::Waiting { waiting, settings } => {
-                    let (answer, mut inner, call) = ready!(waiting.poll(cx));
-                    let next = call.answered(answer, &mut inner, settings);
+                    let (outcome, mut inner, call) = ready!(waiting.poll(cx));
+                    let next = call.answered(outcome, &mut inner, settings);
                     state.set(next);
                 }
                 Projected::Running { future, permit } => {
@@ -125,9 +136,9 @@ where
                     let admitted = |body| ResponseBody::admitted(body, permit);
                     return Poll::Ready(result.map(|response| response.map(admitted)));
                 }
-                Projected::Refused { response } => {
-                    let response = response.take().expect(COMPLETED);
-                    return Poll::Ready(Ok(response.map(ResponseBody::refused)));
+                Projected::NotCalled { result } => {
+                    let result = *result.take().expect(COMPLETED);
+                    return Poll::Ready(result.map(|response| response.map(ResponseBody::refused)));
                 }
             }
         }

@@ -68,3 +68,18 @@ async fn a_server_stream_holds_its_permit_until_the_client_leaves() {
     drop(stream);
     until(async || gate.available() == 1).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_at_one_layer_counts_against_the_deadline_at_the_next() {
+    use tower::{Layer, ServiceExt};
+
+    let outer = Gate::new(0);
+    let inner = GrpcLayer::new(Gate::new(1)).min_remaining(Duration::from_millis(300));
+    let service = GrpcLayer::new(outer.clone()).layer(inner.layer(axum::Router::new()));
+    let request =
+        http::Request::builder().header("grpc-timeout", "500m").body(axum::body::Body::empty());
+    let response = tokio::spawn(service.oneshot(request.unwrap()));
+    tokio::time::sleep(Duration::from_millis(400)).await;
+    outer.set_limit(1);
+    assert_eq!(response.await.unwrap().unwrap().headers()["grpc-status"], "4");
+}
