@@ -1,6 +1,6 @@
 //! Settings, and the check that they agree.
 
-use std::{error::Error, fmt, marker::PhantomData};
+use std::{any::TypeId, error::Error, fmt, marker::PhantomData};
 
 use crate::{Clock, Gate, Key, UNLIMITED, keys::Keyring, shared::Shared, watch::Wanted};
 
@@ -12,7 +12,7 @@ pub(crate) struct Config {
     pub(crate) floor: usize,
     pub(crate) ceiling: usize,
     pub(crate) max_waiting: usize,
-    pub(crate) per_key: Option<usize>,
+    pub(crate) per_key: usize,
     pub(crate) clock: Clock,
     pub(crate) wanted: Wanted,
 }
@@ -25,7 +25,7 @@ impl Config {
             floor: 0,
             ceiling: UNLIMITED,
             max_waiting: UNLIMITED,
-            per_key: None,
+            per_key: UNLIMITED,
             clock: Clock::Auto,
             wanted: Wanted::default(),
         }
@@ -74,7 +74,7 @@ impl Builder {
     ///
     /// Busy keys get equal shares of the gate. For those shares with no cap, pass [`UNLIMITED`].
     pub fn per_key<K: Key>(self, cap: usize) -> Builder<K> {
-        Builder { config: Config { per_key: Some(cap), ..self.config }, key: PhantomData }
+        Builder { config: Config { per_key: cap, ..self.config }, key: PhantomData }
     }
 }
 
@@ -164,7 +164,8 @@ impl<K: Key> Builder<K> {
         if let Some(contradiction) = self.config.contradiction() {
             return Err(ConfigError(contradiction));
         }
-        let keys = self.config.per_key.map(|_| Keyring::new::<K>());
+        // The key `()` has one value, so it needs no table: its cap is the sole lane's.
+        let keys = (TypeId::of::<K>() != TypeId::of::<()>()).then(Keyring::new::<K>);
         Ok(Gate::from_shared(Shared::new(self.config, keys)))
     }
 }

@@ -194,19 +194,24 @@ impl DrainError {
 
 impl fmt::Display for DrainError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = if self.in_use == 1 { "unit" } else { "units" };
-        write!(f, "the drain timed out with {} {units} still held; ", self.in_use)?;
-        f.write_str(match self.closed {
-            true => "wait longer or cancel the holders",
-            false => "the gate is still open, so call `close` first",
-        })?;
-        const LISTED: usize = 10;
-        self.holders.iter().take(LISTED).try_for_each(|holder| write!(f, "\n  {holder}"))?;
-        match self.holders.len().saturating_sub(LISTED) {
-            0 => Ok(()),
-            more => write!(f, "\n  and {more} more"),
-        }
+        f.write_str(&still_held(self.in_use, self.closed, &self.holders))
     }
+}
+
+/// What a drain that timed out says, in every scope.
+pub(crate) fn still_held(in_use: usize, closed: bool, holders: &[impl fmt::Display]) -> String {
+    const LISTED: usize = 10;
+    let units = if in_use == 1 { "unit" } else { "units" };
+    let remedy = match closed {
+        true => "wait longer or cancel the holders",
+        false => "the gate is still open, so call `close` first",
+    };
+    let mut text = format!("the drain timed out with {in_use} {units} still held; {remedy}");
+    text.extend(holders.iter().take(LISTED).map(|holder| format!("\n  {holder}")));
+    text.extend(
+        (holders.len() > LISTED).then(|| format!("\n  and {} more", holders.len() - LISTED)),
+    );
+    text
 }
 
 impl Error for DrainError {}

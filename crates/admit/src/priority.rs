@@ -14,6 +14,8 @@
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+// Wide, so that a request has no padding and stays in registers.
+#[repr(u32)]
 pub enum Priority {
     /// Background work, which runs when nothing else waits.
     Low,

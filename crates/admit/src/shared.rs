@@ -57,7 +57,8 @@ impl State {
 
 impl Shared {
     pub(crate) fn new(config: Config, keys: Option<(Keyring, KeyTable)>) -> Arc<Self> {
-        let mut machine = Machine::new(config.limit, config.max_waiting, config.per_key);
+        let mut machine =
+            Machine::new(config.limit, config.max_waiting, config.per_key, keys.is_some());
         if config.wanted.holders {
             machine.log_grants();
         }
@@ -135,7 +136,10 @@ impl Shared {
     #[inline(never)]
     fn release_to_machine(&self, claim: Claim) {
         let now = self.watch_time();
-        self.with(|state| state.release(claim, now));
+        self.with(
+            #[inline(always)]
+            |state| state.release(claim, now),
+        );
     }
 
     /// The usual start of a wait on a plain gate: it is full, so nobody is woken and nothing

@@ -10,7 +10,7 @@ impl Machine {
     pub(crate) fn set_limit(&mut self, limit: usize) -> usize {
         let old = std::mem::replace(&mut self.stats.limit, limit);
         if old != limit {
-            self.turn_away_too_large(limit);
+            self.turn_away_too_large(self.line.heavier_than(limit).collect());
             self.withdraw_above_limit();
             self.settle();
         }
@@ -58,12 +58,9 @@ impl Machine {
         }
     }
 
-    /// Refuses the members that a new limit or cap of `bound` has made too large.
-    pub(super) fn turn_away_too_large(&mut self, bound: usize) {
-        if bound == 0 {
-            return;
-        }
-        for id in self.line.heavier_than(bound) {
+    /// Refuses those of `members` that a new limit or cap has made too large.
+    pub(super) fn turn_away_too_large(&mut self, members: Vec<WaiterId>) {
+        for id in members {
             if self.is_too_large(self.line.waiters[id].ask()) {
                 self.turn_away(id, Reason::TooLarge);
             }
@@ -75,6 +72,8 @@ impl Machine {
             && let Some(id) = self.line.last_grant()
         {
             self.withdraw(id);
+            // It was in front when it was granted, whatever its key holds.
+            self.line.pin(Some(id));
         }
     }
 

@@ -153,6 +153,7 @@ impl Model {
             let turn = self.turns.get_mut(&m.req.key).unwrap();
             *turn = m.grant.take().unwrap().1.min(*turn);
             self.counts.queued += u64::from(!std::mem::replace(&mut m.queued, true));
+            self.pinned = if key.is_none() { Some(m.req.id) } else { self.pinned };
         }
     }
 

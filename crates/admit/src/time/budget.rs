@@ -6,10 +6,14 @@ use super::{Clock, after};
 use crate::machine::Time;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Budget {
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) deadline: Option<Instant>,
-    pub(crate) min_remaining: Duration,
+/// The time options.
+pub struct Budget {
+    /// The longest wait.
+    pub timeout: Option<Duration>,
+    /// When the caller's budget ends.
+    pub deadline: Option<Instant>,
+    /// What must be left of it.
+    pub min_remaining: Duration,
 }
 
 impl Budget {

@@ -154,3 +154,22 @@ fn a_grant_to_a_higher_priority_does_not_cost_the_front_waiter_its_place() {
     drop((urgent.finish().unwrap(), other));
     assert!(heavy.is_woken() && !fresh.is_woken());
 }
+
+#[test]
+fn a_withdrawn_grant_is_in_front_again_whatever_its_key_holds() {
+    let gate = keyed(4, UNLIMITED);
+    let _own = gate.acquire_for("a").now().unwrap();
+    let other = gate.acquire_for("b").weight(2).now().unwrap();
+    let (mut heavy, fresh) = (queue(gate.acquire_for("a").weight(3)), queue(gate.acquire_for("c")));
+    drop(other);
+    gate.set_limit(3);
+    assert!(heavy.poll().is_pending() && !fresh.is_woken());
+}
+
+#[test]
+fn a_ledgers_adoptions_count_against_the_cap_of_the_one_key() {
+    let gate: Gate = Gate::builder(10).per_key(2).build().unwrap();
+    let ledger = admit::Ledger::new(&gate);
+    ledger.reconcile(admit::Evidence::new().waiting([1, 2]), ());
+    assert_eq!(reason(gate.try_acquire()), Reason::KeyFull);
+}

@@ -111,6 +111,8 @@ mod metrics {
         for (limit, expected) in [(UNLIMITED, f64::INFINITY), (8, 8.0)] {
             gate.set_limit(limit);
             assert_eq!(value(&scrape, "admit_limit"), expected);
+            drop(gate.acquire_for("huge").weight(UNLIMITED / 8).force());
+            assert_eq!(value(&scrape, "admit_in_use"), 2.0);
         }
     }
 

@@ -1,0 +1,71 @@
+//! A reading of a gate that other processes share.
+
+use std::{fmt, time::Duration};
+
+use super::printable;
+use crate::Stats;
+
+/// One consistent reading of a gate, with everyone in it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The limit and the counts.
+    pub stats: Stats,
+    /// The cap for each key, or [`UNLIMITED`](crate::UNLIMITED).
+    pub per_key: usize,
+    /// Whether the gate is closed.
+    pub closed: bool,
+    /// Those who hold units or have been granted them, in order of arrival.
+    pub holders: Vec<Entry>,
+    /// The line, in order of arrival.
+    pub waiters: Vec<Entry>,
+}
+
+/// A holder or a waiter. Its texts are safe to print.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its number in the gate, by which it can be evicted.
+    pub ticket: u64,
+    /// Its units.
+    pub weight: usize,
+    /// Its key.
+    pub key: Option<String>,
+    /// Its label.
+    pub label: Option<String>,
+    /// The process that asked, as that process knows itself.
+    pub pid: Option<u32>,
+    /// That process's host, on a cluster gate.
+    pub host: Option<String>,
+    /// How long it has held, or has waited.
+    pub age: Duration,
+}
+
+#[doc(hidden)]
+impl Status {
+    /// Cleans the texts, which anyone with access to the storage may have written, and fills in the
+    /// figures that follow from the entries.
+    pub fn completed(mut self) -> Self {
+        for entry in self.holders.iter_mut().chain(&mut self.waiters) {
+            for text in [&mut entry.key, &mut entry.label, &mut entry.host].into_iter().flatten() {
+                *text = printable(text);
+            }
+        }
+        let keys = self.holders.iter().chain(&self.waiters).filter_map(|entry| entry.key.as_ref());
+        self.stats.keys = keys.collect::<std::collections::BTreeSet<_>>().len();
+        self.stats.in_use =
+            self.holders.iter().fold(0, |sum, entry| entry.weight.saturating_add(sum));
+        self.stats.waiting = self.waiters.len();
+        self
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ticket {}", self.ticket)?;
+        self.label.iter().try_for_each(|label| write!(f, " ({label})"))?;
+        self.pid.iter().try_for_each(|pid| write!(f, ", pid {pid}"))?;
+        self.host.iter().try_for_each(|host| write!(f, " on {host}"))?;
+        write!(f, ", weight {}, for {:.1?}", self.weight, self.age)
+    }
+}
