@@ -1,6 +1,7 @@
 //! What the benchmarks share: interleaved rounds, tables and charts.
 
 pub mod chart;
+pub mod load;
 pub mod table;
 
 use std::time::Instant;
@@ -31,4 +32,18 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 /// The middle value.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(values, 0.5)
+}
+
+/// How many pairs of jobs started in the opposite order to the one in which they arrived.
+pub fn pairs_out_of_order<T: Ord>(starts: &[T]) -> usize {
+    starts.iter().enumerate().map(|(n, start)| starts[..n].iter().filter(|earlier| *earlier > start).count()).sum()
+}
+
+/// Runs the snippets of the README and the docs, here because this crate depends on all the others.
+#[cfg(doctest)]
+mod docs {
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../docs/middleware.md")]
+    mod middleware {}
 }

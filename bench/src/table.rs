@@ -34,6 +34,12 @@ impl<'a> Row<'a> {
         self
     }
 
+    /// Takes a contender out.
+    pub fn without(mut self, name: &str) -> Self {
+        self.contenders.retain(|contender| contender.name != name);
+        self
+    }
+
     fn measure(&mut self) {
         let count = self.contenders.len();
         for round in 0..=self.rounds {
