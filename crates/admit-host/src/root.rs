@@ -1,0 +1,85 @@
+//! The directory that holds the gates.
+
+use std::{
+    fs::{self, DirBuilder},
+    io::ErrorKind,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use nix::unistd::{Uid, User};
+
+use crate::{Failure, FailureKind, folder::io_failure, linux};
+
+const ELSEWHERE: &str = "or choose another directory with ADMIT_DIR";
+
+/// Finds the directory: the one that was `chosen`, or `ADMIT_DIR`, or the default. It may not exist.
+pub(crate) fn find(chosen: Option<PathBuf>) -> Result<PathBuf, Failure> {
+    let from_environment = || std::env::var_os("ADMIT_DIR").filter(|dir| !dir.is_empty());
+    match chosen.or_else(|| from_environment().map(PathBuf::from)) {
+        // Absolute, so that a later change of working directory does not change the gate.
+        Some(dir) => std::path::absolute(&dir).map_err(|error| io_failure("find", &dir, error)),
+        None => {
+            let dir = home()?.join(".local/state/admit");
+            check_private(&dir, Uid::effective().as_raw())?;
+            Ok(dir)
+        }
+    }
+}
+
+/// Makes the directory if need be, and returns its mode, which its gates inherit.
+pub(crate) fn create(dir: &Path) -> Result<u32, Failure> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    let metadata =
+        made.and_then(|()| fs::metadata(dir)).map_err(|e| io_failure("create", dir, e))?;
+    Ok(metadata.mode())
+}
+
+/// A pipe belongs to one kernel: through a network, a live holder would look dead.
+pub(crate) fn check_local(dir: &Path) -> Result<(), Failure> {
+    let Some(kind) = linux::network_file_system(dir) else { return Ok(()) };
+    let message = format!("{dir:?} is on {kind}; use a cluster gate, {ELSEWHERE} on a local disk");
+    Err(Failure::new(FailureKind::Invalid, message))
+}
+
+/// From the user database, since cron, systemd and sudo each set the environment their own way.
+fn home() -> Result<PathBuf, Failure> {
+    let listed = User::from_uid(Uid::effective()).ok().flatten().map(|user| user.dir);
+    let home = listed.or_else(|| std::env::var_os("HOME").map(PathBuf::from));
+    home.filter(|home| home.is_absolute()).ok_or_else(|| {
+        let message =
+            format!("user {} has no home directory; give it one, {ELSEWHERE}", Uid::effective());
+        Failure::new(FailureKind::NotFound, message)
+    })
+}
+
+fn check_private(dir: &Path, user: u32) -> Result<(), Failure> {
+    let problem = match fs::metadata(dir) {
+        Ok(found) if found.uid() != user => format!("belongs to user {}; remove it", found.uid()),
+        Ok(found) if found.mode() & 0o022 != 0 => {
+            "can be written by others; run `chmod go-w` on it".into()
+        }
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            return Err(io_failure("read", dir, error));
+        }
+        _ => return Ok(()),
+    };
+    Err(Failure::new(
+        FailureKind::Invalid,
+        format!("the default directory {dir:?} {problem}, {ELSEWHERE}"),
+    ))
+}
+
+#[test]
+fn a_default_directory_that_someone_else_owns_or_can_write_is_refused() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (dir, me) = (tempfile::tempdir().unwrap(), Uid::effective().as_raw());
+    let check = |mode, user| {
+        fs::set_permissions(&dir, fs::Permissions::from_mode(mode)).unwrap();
+        check_private(dir.path(), user).map_err(|failure| failure.to_string())
+    };
+    assert_eq!(check(0o755, me), Ok(()));
+    assert!(check(0o700, me + 1).unwrap_err().contains(&format!("belongs to user {me}")));
+    assert!([0o720, 0o702].iter().all(|&mode| check(mode, me).unwrap_err().contains("chmod go-w")));
+}
