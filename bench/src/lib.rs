@@ -36,7 +36,11 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 /// How many pairs of jobs started in the opposite order to the one in which they arrived.
 pub fn pairs_out_of_order<T: Ord>(starts: &[T]) -> usize {
-    starts.iter().enumerate().map(|(n, start)| starts[..n].iter().filter(|earlier| *earlier > start).count()).sum()
+    starts
+        .iter()
+        .enumerate()
+        .map(|(n, start)| starts[..n].iter().filter(|earlier| *earlier > start).count())
+        .sum()
 }
 
 /// Runs the snippets of the README and the docs, here because this crate depends on all the others.

@@ -1,0 +1,53 @@
+//! The `admit` command.
+
+mod args;
+mod control;
+mod gate;
+mod job;
+mod nesting;
+mod run;
+mod screen;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Action, Args};
+
+/// The gate said no, or a drain timed out. It is `EX_TEMPFAIL` of sysexits.h.
+const REFUSED: u8 = 75;
+/// admit itself failed, as with `env` and `timeout`.
+const FAILED: u8 = 125;
+
+type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let Args { scope, action } = match Args::try_parse() {
+        Ok(args) => args,
+        Err(error) => {
+            let _ = error.print();
+            // clap's 2 could be taken for the job's own status.
+            return ExitCode::from(if error.use_stderr() { FAILED } else { 0 });
+        }
+    };
+    let result = match action {
+        Action::Run(options) => run::run(&scope, options),
+        Action::Status { name, json, watch } => status::show(&scope, name.as_deref(), json, watch),
+        Action::Limit { name, limit, per_key } => control::limit(&scope, &name, limit, per_key),
+        Action::Drain { name, timeout } => control::drain(&scope, &name, timeout),
+        Action::Open { name } => control::open(&scope, &name),
+        Action::Evict { name, ticket } => control::evict(&scope, &name, ticket),
+        Action::Remove { name } => control::remove(&scope, &name),
+        Action::Completions { shell } => args::completions(shell),
+    };
+    result.unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_none_or(|e| e.kind() != std::io::ErrorKind::BrokenPipe)
+        {
+            screen::say(error);
+        }
+        ExitCode::from(FAILED)
+    })
+}

@@ -1,0 +1,116 @@
+//! `admit run`.
+
+use std::{
+    path::Path,
+    process::{Command, ExitCode},
+    time::Duration,
+};
+
+use admit::{__scope::printable, Reason, Refusal};
+use admit_host::{Error, FailureKind, Status};
+
+use crate::{
+    Result,
+    args::{Run, Scope},
+    gate::{Ask, Gate, Permit},
+    job::{self, Signals},
+    nesting,
+    screen::{bound, say, with_progress},
+};
+
+pub(crate) fn run(scope: &Scope, options: Run) -> Result {
+    let (gate, permit) = loop {
+        match admit(scope, &options) {
+            Ok(admitted) => break admitted,
+            Err(error) => match error.downcast_ref::<Error>() {
+                // Someone removed the gate just after it was found.
+                Some(Error::Failed(failure))
+                    if failure.kind() == FailureKind::NotFound && options.limit.is_some() => {}
+                Some(Error::Refused(refusal)) => {
+                    say(format_args!("{}: refused: {}", options.name, explain(*refusal, &options)));
+                    return Ok(ExitCode::from(options.refused_exit_code));
+                }
+                _ => return Err(error),
+            },
+        }
+    };
+    let mut command = Command::new(&options.command[0]);
+    command
+        .args(&options.command[1..])
+        .env(nesting::VARIABLE, nesting::with_ticket(&gate, permit.ticket()));
+    let ending = match permit {
+        Permit::Host(permit) => {
+            let signals = Signals::take_over(&mut command)?;
+            match permit.spawn(command) {
+                Ok(mut child) => signals.wait(&mut child)?,
+                Err(error) => return job::not_started(&options.command[0], error),
+            }
+        }
+    };
+    Ok(job::end_like(ending))
+}
+
+fn admit(scope: &Scope, options: &Run) -> Result<(Gate, Permit)> {
+    let name = &options.name;
+    let gate =
+        Gate::find(scope, name, options.limit, options.per_key).map_err(|failure| match failure
+            .kind()
+        {
+            FailureKind::NotFound if options.limit.is_none() => {
+                format!("{failure}, as in `--limit 4`")
+            }
+            _ => failure.to_string(),
+        })?;
+    mention_stored_settings(&gate, options)?;
+
+    // Only the program's name: arguments may hold secrets.
+    let program = Path::new(&options.command[0]);
+    let program = printable(&program.file_name().unwrap_or_default().to_string_lossy());
+    let ask = Ask {
+        weight: options.weight,
+        key: options.key.as_deref(),
+        label: options.label.as_deref().unwrap_or(&program),
+        timeout: (!options.no_wait).then(|| options.timeout.unwrap_or(Duration::MAX)),
+    };
+    if ask.timeout.is_some_and(|timeout| !timeout.is_zero()) {
+        nesting::check(&gate, name, &ask)?;
+    }
+    let place = |Status { stats, waiters, .. }: Status| {
+        let own = waiters.iter().position(|waiter| waiter.pid == Some(std::process::id()))?;
+        let usage = format!("{} of {} in use", stats.in_use, bound(stats.limit));
+        Some(format!("waiting for {name}: {} of {} in line, {usage}", own + 1, waiters.len()))
+    };
+    let permit = with_progress(&gate, place, || gate.acquire(&ask))?;
+    Ok((gate, permit))
+}
+
+fn mention_stored_settings(gate: &Gate, options: &Run) -> std::result::Result<(), Error> {
+    if options.limit.is_none() && options.per_key.is_none() {
+        return Ok(());
+    }
+    let limit = gate.limit()?;
+    let per_key = options.per_key.map(|_| gate.per_key()).transpose()?;
+    let asked = options.limit.unwrap_or(limit);
+    if (asked, options.per_key) != (limit, per_key) {
+        let show = |limit, cap: Option<usize>| {
+            bound(limit) + &cap.map_or(String::new(), |cap| format!(" --per-key {}", bound(cap)))
+        };
+        let (name, stored, asked) =
+            (&options.name, show(limit, per_key), show(asked, options.per_key));
+        say(format_args!(
+            "{name} keeps its limit of {stored}; to change it, run `admit limit {name} {asked}`"
+        ));
+    }
+    Ok(())
+}
+
+fn explain(refusal: Refusal, Run { name, weight, .. }: &Run) -> String {
+    let bound = if refusal.key_limited() { "cap for each key" } else { "limit" };
+    match refusal.reason() {
+        Reason::Closed => format!("the gate is closed; `admit open {name}` opens it"),
+        Reason::TooLarge => {
+            format!("--weight {weight} is above the {bound}; lower it, or see `admit limit --help`")
+        }
+        _ => refusal.to_string(),
+    }
+}

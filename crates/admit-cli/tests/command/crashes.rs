@@ -1,0 +1,175 @@
+//! `SIGKILL` at every step. A step is a system call of the shipped program, counted by `ptrace`.
+
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
+
+use nix::{
+    sys::{
+        ptrace,
+        signal::{Signal, kill},
+        wait::{WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+
+use crate::{
+    faults::PROMPTLY,
+    support::{Site, start, until, within},
+};
+
+/// Kills the command as it enters its `step`th system call. Returns whether it got that far.
+#[expect(clippy::zombie_processes, reason = "`waitpid` reaps it")]
+fn kill_at(step: usize, mut command: Command) -> bool {
+    // SAFETY: there is no safe way to run code between fork and exec. This is one system call.
+    unsafe { command.pre_exec(|| Ok(ptrace::traceme()?)) };
+    // Without cargo's library path, the loader takes far fewer steps.
+    let pid = Pid::from_raw(command.env_remove("LD_LIBRARY_PATH").spawn().unwrap().id() as i32);
+    waitpid(pid, None).unwrap();
+    ptrace::setoptions(
+        pid,
+        ptrace::Options::PTRACE_O_TRACESYSGOOD | ptrace::Options::PTRACE_O_EXITKILL,
+    )
+    .unwrap();
+    // It stops on the way into each call and on the way out.
+    let (mut stops, mut signal) = (0, None);
+    while stops <= 2 * step {
+        ptrace::syscall(pid, signal.take()).unwrap();
+        match waitpid(pid, None).unwrap() {
+            WaitStatus::PtraceSyscall(_) => stops += 1,
+            WaitStatus::Stopped(_, pending) => signal = Some(pending),
+            ended => {
+                assert_eq!(ended, WaitStatus::Exited(pid, 0));
+                return false;
+            }
+        }
+    }
+    kill(pid, Signal::SIGKILL).unwrap();
+    waitpid(pid, None).unwrap();
+    true
+}
+
+fn at_every_step(scenario: impl Fn(usize, &Site) -> bool) {
+    let steps = (0..).take_while(|&step| scenario(step, &Site::new())).count();
+    println!("killed at each of {steps} steps");
+    assert!(steps > 40);
+}
+
+/// Fails if another job is inside.
+const ALONE: &str = "mkdir only && rmdir only || touch overlap";
+
+#[test]
+fn a_wrapper_that_creates_the_gate_may_die_at_any_step() {
+    at_every_step(|step, site| {
+        let killed = kill_at(step, site.script("g -j1", ALONE));
+        assert!(site.script("g -j1 --timeout 4", ALONE).status().unwrap().success(), "step {step}");
+        assert!(
+            !site.path("overlap").exists() && site.gate(1).stats().unwrap().in_use == 0,
+            "step {step}"
+        );
+        killed
+    });
+}
+
+/// The victim waits behind a holder, is admitted, runs a job and releases, with a waiter behind it.
+#[test]
+fn a_waiter_and_then_holder_may_die_at_any_step() {
+    at_every_step(|step, site| {
+        let (gate, dead) = (site.gate(1), AtomicBool::new(false));
+        let holder = gate.try_acquire().unwrap();
+        thread::scope(|scope| {
+            let behind = scope.spawn(|| {
+                let victim_waits = || {
+                    fs::read_dir(gate.path())
+                        .unwrap()
+                        .flatten()
+                        .any(|e| e.file_name() == "2-1.wait")
+                };
+                until(|| dead.load(SeqCst) || victim_waits());
+                let mut behind = start(site.script("g --label behind", ALONE));
+                until(|| {
+                    gate.status()
+                        .unwrap()
+                        .waiters
+                        .iter()
+                        .any(|w| w.label.as_deref() == Some("behind"))
+                });
+                // From here on nobody else visits the gate, so a lost wake-up would show.
+                drop(holder);
+                assert!(within(PROMPTLY, || behind.try_wait().unwrap().is_some()), "step {step}");
+            });
+            let killed = kill_at(step, site.script("g", ALONE));
+            dead.store(true, SeqCst);
+            behind.join().unwrap();
+            assert!(!site.path("overlap").exists() && gate.try_acquire().is_ok(), "step {step}");
+            killed
+        })
+    });
+}
+
+#[test]
+fn a_resizer_may_die_at_any_step() {
+    at_every_step(|step, site| {
+        let gate = site.gate(0);
+        let jobs =
+            ["a", "b", "c"].map(|name| start(site.script("g", &format!("touch {name}; exec cat"))));
+        until(|| gate.stats().unwrap().waiting == 3);
+        let killed = kill_at(step, site.admit("limit g 2"));
+        // This takes no lock and wakes nobody.
+        let limit = gate.limit().unwrap();
+        let running = || ["a", "b", "c"].iter().filter(|name| site.path(name).exists()).count();
+        assert!(within(PROMPTLY, || running() == limit), "step {step}");
+        assert_eq!(gate.stats().unwrap().in_use, limit, "step {step}");
+        drop(jobs);
+        killed
+    });
+}
+
+/// The kernel keeps the books: a job locks as many of six files as it weighs, or reports an overlap.
+/// It also takes over descriptors 3 to 9, among which is the one that it inherited from the gate.
+const WEIGHED_JOB: &str = r#"
+    exec 3>mutex 4>s4 5>s5 6>s6 7>s7 8>s8 9>s9
+    flock 3; got=0
+    for fd in 4 5 6 7 8 9; do [ $got -lt $1 ] && flock -n $fd && got=$((got + 1)); done
+    flock -u 3
+    [ $got = $1 ] || touch overlap
+    [ $3 = suicide ] && kill -9 $$
+    exec sleep $2"#;
+
+/// `ADMIT_TEST_JOBS` chooses a longer run.
+#[test]
+fn weighted_jobs_under_random_kills_never_pass_the_limit_or_lose_a_slot() {
+    let jobs = std::env::var("ADMIT_TEST_JOBS").map_or(200, |jobs| jobs.parse().unwrap());
+    let (site, next, kills) = (Site::new(), AtomicUsize::new(0), AtomicUsize::new(0));
+    let gate = site.gate(6);
+    gate.set_per_key(4).unwrap();
+    let worker = || {
+        while let job = next.fetch_add(1, SeqCst)
+            && job < jobs
+        {
+            let mut rng = fastrand::Rng::with_seed(job as u64);
+            let (weight, fate) =
+                (rng.u8(1..=3), ["suicide", "killed", "killed", "lives", "lives"][rng.usize(..5)]);
+            let mut command =
+                site.script(&format!("g --weight {weight} --key {}", rng.u8(..3)), WEIGHED_JOB);
+            command.args(["sh", &weight.to_string(), &format!("0.0{}", rng.u8(..3)), fate]);
+            let mut wrapper = command.stdin(Stdio::null()).spawn().unwrap();
+            if fate == "killed" {
+                thread::sleep(Duration::from_micros(rng.u64(..100_000)));
+                kills.fetch_add(usize::from(wrapper.try_wait().unwrap().is_none()), SeqCst);
+                wrapper.kill().unwrap();
+            }
+            assert!(wrapper.wait().unwrap().success() || fate != "lives");
+        }
+    };
+    thread::scope(|scope| (0..10).for_each(|_| _ = scope.spawn(worker)));
+    drop(gate.acquire().weight(6).timeout(PROMPTLY).blocking().unwrap());
+    println!("{jobs} jobs, {kills:?} wrappers killed: {}", gate.stats().unwrap());
+    assert!(!site.path("overlap").exists() && kills.into_inner() > jobs / 10);
+    assert_eq!(fs::read_dir(gate.path()).unwrap().count(), 2);
+}

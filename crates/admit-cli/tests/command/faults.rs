@@ -1,0 +1,186 @@
+//! A host gate among stale files, reused PIDs, daemons, other users and broken directories.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
+
+use nix::sys::{signal::Signal, stat::Mode};
+
+use crate::support::{ADMIT, Site, expect, is_running, start, until, within};
+
+/// Shorter than the backstop, so that what happens within it happened by a wake-up.
+pub(crate) const PROMPTLY: Duration = Duration::from_secs(4);
+
+fn plant(site: &Site, pipe: &str, note: &str) {
+    nix::unistd::mkfifo(&site.path(&format!("gates/g/{pipe}")), Mode::S_IRWXU).unwrap();
+    fs::write(site.path(&format!("gates/g/{}.note", pipe.split('-').next().unwrap())), note)
+        .unwrap();
+}
+
+#[test]
+fn stale_files_and_reused_pids_block_nobody_and_nobody_is_signalled() {
+    let site = Site::new();
+    site.gate(1);
+    let mut bystander = start(site.command("cat"));
+    let stat = fs::read_to_string(format!("/proc/{}/stat", bystander.id())).unwrap();
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let mut earlier: Vec<&str> = stat.split(' ').collect();
+    earlier[21] = "1";
+    plant(
+        &site,
+        "1-1.held",
+        &format!("pid {}\n\njob {} {}", bystander.id(), boot.trim(), earlier.join(" ")),
+    );
+    plant(&site, "2-1.held", &format!("job another-boot {stat}"));
+    plant(&site, "3-1.wait", "\0\0\0");
+    for copied in ["4-1.held", "5.note", "draft"] {
+        fs::write(site.path("gates/g").join(copied), "").unwrap();
+    }
+    fs::write(site.path("gates/g/lock"), [0xff; 50]).unwrap();
+    site.expect(0, "run g --no-wait -- true");
+    site.expect(0, "limit g 2");
+    assert_eq!(fs::read_dir(site.path("gates/g")).unwrap().count(), 2);
+
+    // The same record, in this boot and with the right start time, does hold a slot.
+    plant(&site, "9-2.held", &format!("label \x1b[2J\njob {} {stat}", boot.trim()));
+    site.expect(75, "run g --no-wait -- true");
+    assert!(site.expect(0, "status").contains("?[2J"));
+    site.expect(0, "evict g 9");
+    assert_eq!(bystander.finish(), Some(0));
+}
+
+#[test]
+fn a_job_keeps_its_slot_when_its_wrapper_is_killed_even_with_its_descriptors_closed() {
+    let site = Site::new();
+    let close_all = "for fd in 3 4 5 6 7 8 9 10 11 12 13 14 15; do eval \"exec $fd>&-\"; done;";
+    for prelude in ["", close_all] {
+        let mut command = site.admit("run g -j1 -- bash -c");
+        command.arg(format!("{prelude} echo $$; exec cat"));
+        let mut wrapper = start(command);
+        let job = nix::unistd::Pid::from_raw(wrapper.line().parse().unwrap());
+        let mut next = site.queue("g", "true");
+        wrapper.kill_wrapper();
+        site.expect(75, "run g --timeout 50ms -- true");
+        assert_eq!(site.status()["waiting"], 1);
+        nix::sys::signal::kill(job, Signal::SIGKILL).unwrap();
+        assert!(within(PROMPTLY, || next.try_wait().unwrap().is_some()));
+    }
+}
+
+#[test]
+fn a_daemon_that_a_job_leaves_behind_keeps_no_slot() {
+    let site = Site::new();
+    let mut wrapper = start(site.script("g -j1", "sleep 60 >/dev/null & echo $!; read line"));
+    let daemon = nix::unistd::Pid::from_raw(wrapper.line().parse().unwrap());
+    let mut next = site.queue("g", "true");
+    wrapper.finish();
+    assert!(within(PROMPTLY, || next.try_wait().unwrap().is_some()) && is_running(daemon));
+    nix::sys::signal::kill(daemon, Signal::SIGKILL).unwrap();
+}
+
+#[test]
+fn a_stopped_first_waiter_delays_the_others_only_until_the_backstop() {
+    let site = Site::new();
+    let (mut holder, _) = site.hold("g -j2 --weight 2");
+    let (first, mut second) = (site.queue("g", "true"), site.queue("g", "true"));
+    first.signal(Signal::SIGSTOP);
+    holder.kill_wrapper();
+    holder.finish();
+    until(|| second.try_wait().unwrap().is_some());
+}
+
+#[test]
+fn remove_racing_with_run_never_yields_two_holders() {
+    let (site, done) = (Site::new(), AtomicBool::new(false));
+    thread::scope(|scope| {
+        let remover = scope.spawn(|| {
+            let gate = site.gate(1);
+            (0..).take_while(|_| !done.load(SeqCst)).filter(|_| gate.remove().is_ok()).count()
+        });
+        let runner = || {
+            for round in 0..60 {
+                expect(0, &mut site.script("g -j1", "mkdir only && rmdir only"));
+                thread::sleep(Duration::from_millis(round % 10));
+            }
+        };
+        let results = [(); 3].map(|()| scope.spawn(runner)).map(|runner| runner.join());
+        done.store(true, SeqCst);
+        assert!(results.iter().all(Result::is_ok) && remover.join().unwrap() > 1);
+    });
+}
+
+#[test]
+fn a_damaged_or_newer_gate_admits_nobody() {
+    let site = Site::new();
+    let good = "admit-host 1\nlimit 12\nper_key unlimited\nclosed false\n";
+    for damaged in
+        ["", "\0\0\0\0", &good[..20], &good.replace("12", "-1"), &good.replace("false", "no")]
+    {
+        site.gate(1);
+        fs::write(site.path("gates/g/settings"), damaged).unwrap();
+        assert!(site.expect(125, "run g -j1 -- touch ran").contains("damaged"));
+        site.expect(0, "remove g");
+    }
+    site.gate(1);
+    plant(&site, "7-x.held", "");
+    assert!(site.expect(125, "run g -- touch ran").contains("\"7-x.held\" is no ticket"));
+
+    fs::write(site.path("gates/g/settings"), "admit-host 2\nwho knows\n").unwrap();
+    site.expect(0, "limit other 1");
+    for words in ["run g -j1 -- touch ran", "limit g 3", "remove g", "status"] {
+        assert!(site.expect(125, words).contains("newer than this admit"));
+    }
+    assert!(site.expect(125, "status").contains("other  [") && !site.path("ran").exists());
+}
+
+/// Runs a script as the root of namespaces of its own, in which it may mount.
+fn in_own_mounts(site: &Site, script: &str) -> String {
+    expect(0, site.command("unshare").args(["--map-root-user", "--mount", "sh", "-ec", script]))
+}
+
+#[test]
+fn a_full_or_read_only_disk_admits_nobody() {
+    let site = Site::new();
+    let text = in_own_mounts(
+        &site,
+        "mkdir gates; mount -t tmpfs -o size=64k none gates; $ADMIT run g -j1 -- true
+        try() { $ADMIT run $1 -- touch ran || echo exit $?; }
+        cat /dev/zero > gates/.filler 2>/dev/null || true
+        try g; try 'new -j1'
+        rm gates/.filler; $ADMIT run g --no-wait -- true
+        mount -o remount,ro,bind gates
+        try g; try 'new -j1'",
+    );
+    let count = |words| text.matches(words).count();
+    assert_eq!(["exit 125", "free some space", "make it writable"].map(count), [4, 2, 2], "{text}");
+    assert!(!site.path("ran").exists());
+}
+
+#[test]
+fn a_shell_cron_and_systemd_reach_one_default_gate_that_must_be_private() {
+    let text = in_own_mounts(
+        &Site::new(),
+        "unset ADMIT_DIR; cp $ADMIT admit; mkdir home; echo \"root:x:0:0::$PWD/home:\" > passwd
+        mount --bind passwd /etc/passwd
+        HOME=/nowhere XDG_RUNTIME_DIR=/nowhere XDG_STATE_HOME=/nowhere TMPDIR=/nowhere \
+            ./admit run g -j1 -- env -i ./admit run g --no-wait -- true || echo exit $?
+        chmod g+w home/.local/state/admit
+        ./admit run g -- true || echo exit $?",
+    );
+    assert!(text.starts_with("exit 75\nexit 125\n") && text.contains("chmod go-w"), "{text}");
+}
+
+#[test]
+fn files_in_a_group_writable_directory_are_group_writable_whatever_the_umask() {
+    let site = Site::new();
+    fs::create_dir(site.path("gates")).unwrap();
+    fs::set_permissions(site.path("gates"), fs::Permissions::from_mode(0o2770)).unwrap();
+    let script = format!(
+        "umask 077; {ADMIT} limit g 1; {ADMIT} limit g 2; {ADMIT} run g -- sh -c 'stat -c %a gates/g gates/g/*'"
+    );
+    assert_eq!(expect(0, site.command("sh").args(["-c", &script])), "2770\n660\n660\n660\n660\n");
+}

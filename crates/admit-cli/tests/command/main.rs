@@ -1,0 +1,7 @@
+//! The `admit` command, as real processes.
+
+mod crashes;
+mod faults;
+mod jobs;
+mod operating;
+mod support;

@@ -1,0 +1,175 @@
+//! A directory of gates, and processes that end with the test.
+
+use std::{
+    io::{BufRead, BufReader},
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+    process::{Child, Command, Output, Stdio},
+    time::{Duration, Instant},
+};
+
+use admit_host::HostGate;
+use nix::{sys::signal::Signal, unistd::Pid};
+
+pub(crate) const ADMIT: &str = env!("CARGO_BIN_EXE_admit");
+
+pub(crate) struct Site {
+    dir: tempfile::TempDir,
+    /// Makes its commands use cluster gates.
+    pub(crate) redis: Option<String>,
+}
+
+/// Killed when dropped. A job that reads its input ends with it.
+pub(crate) struct Process(pub(crate) Child);
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        Self { dir: tempfile::tempdir().unwrap(), redis: None }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// The gate `g`.
+    pub(crate) fn gate(&self, limit: usize) -> HostGate {
+        HostGate::builder("g").dir(self.path("gates")).limit(limit).build().unwrap()
+    }
+
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.dir).env("ADMIT_DIR", self.path("gates")).env("ADMIT", ADMIT);
+        command.env_remove("ADMIT_REDIS").env_remove("ADMIT_HELD");
+        command.envs(self.redis.iter().map(|url| ("ADMIT_REDIS", url)));
+        command
+    }
+
+    pub(crate) fn admit(&self, words: &str) -> Command {
+        let mut command = self.command(ADMIT);
+        command.args(words.split_whitespace());
+        command
+    }
+
+    /// `admit run WORDS -- sh -c SCRIPT`
+    pub(crate) fn script(&self, words: &str, script: &str) -> Command {
+        let mut command = self.admit(&format!("run {words} -- sh -c"));
+        command.arg(script);
+        command
+    }
+
+    /// Checks the exit code, and returns standard output and then standard error.
+    #[track_caller]
+    pub(crate) fn expect(&self, code: i32, words: &str) -> String {
+        expect(code, &mut self.admit(words))
+    }
+
+    pub(crate) fn status(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.admit("status g --json").output().unwrap().stdout).unwrap()
+    }
+
+    /// Starts a job that runs until its input closes, and waits until it runs. Returns its PID too.
+    pub(crate) fn hold(&self, words: &str) -> (Process, Pid) {
+        let mut process = start(self.script(words, "echo $$; exec cat"));
+        let pid = Pid::from_raw(process.line().parse().unwrap());
+        (process, pid)
+    }
+
+    /// Starts a job, and waits until it is in line.
+    pub(crate) fn queue(&self, words: &str, script: &str) -> Process {
+        let queued = self.status()["queued"].as_u64().unwrap();
+        let process = start(self.script(words, script));
+        until(|| self.status()["queued"] == queued + 1);
+        process
+    }
+}
+
+#[track_caller]
+pub(crate) fn expect(code: i32, command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+    assert_eq!(status.code(), Some(code), "{text}");
+    text
+}
+
+pub(crate) fn start(mut command: Command) -> Process {
+    Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+}
+
+impl Process {
+    pub(crate) fn line(&mut self) -> String {
+        let mut line = String::new();
+        BufReader::with_capacity(1, self.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        line.trim_end().into()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        nix::sys::signal::kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+    }
+
+    /// Kills the wrapper alone, and keeps its job's input open.
+    pub(crate) fn kill_wrapper(&mut self) {
+        let input = self.stdin.take();
+        self.kill().unwrap();
+        self.wait().unwrap();
+        self.stdin = input;
+    }
+
+    /// Closes its input, and returns its exit code.
+    pub(crate) fn finish(&mut self) -> Option<i32> {
+        self.wait().unwrap().code()
+    }
+}
+
+impl Deref for Process {
+    type Target = Child;
+
+    fn deref(&self) -> &Child {
+        &self.0
+    }
+}
+
+impl DerefMut for Process {
+    fn deref_mut(&mut self) -> &mut Child {
+        &mut self.0
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.kill();
+        let _ = self.wait();
+    }
+}
+
+#[track_caller]
+pub(crate) fn until(condition: impl FnMut() -> bool) {
+    assert!(within(Duration::from_secs(30), condition), "the condition never came true");
+}
+
+pub(crate) fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        if start.elapsed() > time {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    true
+}
+
+pub(crate) fn is_running(pid: Pid) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Makes a test of each function, on a host gate.
+macro_rules! in_each_scope {
+    ($($test:ident),*) => {
+        mod host {
+            $(#[test]
+            fn $test() {
+                super::$test(&crate::support::Site::new());
+            })*
+        }
+    };
+}
+pub(crate) use in_each_scope;
