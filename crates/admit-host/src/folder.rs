@@ -3,7 +3,10 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read, Write},
-    os::{fd::OwnedFd, unix::fs::PermissionsExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::PermissionsExt,
+    },
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
@@ -135,6 +138,11 @@ impl Place {
         }
     }
 
+    /// Reads a file without the lock.
+    pub(crate) fn peek(&self, name: &str) -> io::Result<String> {
+        read(open_at(sys::CWD, self.path.join(name), OFlags::RDONLY, Mode::empty())?)
+    }
+
     pub(crate) fn not_found(&self) -> Failure {
         Failure::not_found(
             &self.name,
@@ -164,8 +172,20 @@ impl Place {
 }
 
 /// Never follows a link out of the directory, and never blocks on a pipe.
-fn open_at(dir: &OwnedFd, name: &str, flags: OFlags, mode: Mode) -> rustix::io::Result<OwnedFd> {
+fn open_at(
+    dir: impl AsFd,
+    name: impl rustix::path::Arg,
+    flags: OFlags,
+    mode: Mode,
+) -> rustix::io::Result<OwnedFd> {
     sys::openat(dir, name, flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, mode)
+}
+
+/// Up to a mebibyte of a file.
+fn read(file: OwnedFd) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(512);
+    File::from(file).take(1 << 20).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Folder {
@@ -173,11 +193,8 @@ impl Folder {
         open_at(&self.dir, name, flags, self.mode)
     }
 
-    /// Up to a mebibyte of a file.
     pub(crate) fn read(&self, name: &str) -> io::Result<String> {
-        let mut bytes = Vec::with_capacity(512);
-        File::from(self.open(name, OFlags::RDONLY)?).take(1 << 20).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        read(self.open(name, OFlags::RDONLY)?)
     }
 
     /// How long ago a file was made or renamed.

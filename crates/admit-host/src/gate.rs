@@ -11,10 +11,10 @@ use admit::__scope::{Terms, check_name};
 
 use crate::{
     Drain, Entry, Error, Failure, Permit, Request, Stats, Status, UNLIMITED,
-    folder::{Place, io_failure},
+    folder::{Place, SETTINGS, io_failure},
     root,
     settings::Settings,
-    visit::{PATIENCE, Visit},
+    visit::{PATIENCE, Visit, patience},
 };
 
 /// How to find or create a gate, from [`HostGate::builder`].
@@ -200,8 +200,8 @@ impl HostGate {
 
     /// Waits until the gate is closed and nothing is held. It does not close the gate.
     pub fn drained(&self) -> Drain {
-        let gate = self.clone();
-        Drain::new(move || gate.status())
+        let place = Arc::clone(&self.place);
+        Drain::new(move |left| Visit::begin(&place, None, patience(left))?.status())
     }
 
     /// Takes a ticket out of the gate, and returns whether it was there.
@@ -237,8 +237,7 @@ impl HostGate {
 
     /// The file is replaced in one step, so reading it needs no lock.
     fn settings(&self) -> Result<Settings, Failure> {
-        let text =
-            fs::read_to_string(self.path().join(crate::folder::SETTINGS)).unwrap_or_default();
+        let text = self.place.peek(SETTINGS).unwrap_or_default();
         // A visit says what is wrong.
         Settings::parse(self.name(), &text)?.map_or_else(|| Ok(self.visit()?.settings), Ok)
     }

@@ -17,6 +17,29 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! # Errors and readings
+//!
+//! [`Error`] keeps a refusal apart from a [`Failure`]. Those two, [`FailureKind`], [`Status`],
+//! [`Entry`] and [`Drain`] are the very types that `admit-redis` has, so one piece of code serves both.
+//!
+//! ```
+//! # let dir = tempfile::tempdir()?;
+//! use admit_host::{Error, FailureKind, HostGate, Reason};
+//!
+//! let gate = HostGate::builder("builds").limit(1).dir(dir.path()).build()?;
+//! let _permit = gate.acquire().label("docs").now()?;
+//! match gate.try_acquire() {
+//!     Err(Error::Refused(refusal)) => assert_eq!(refusal.reason(), Reason::Full),
+//!     other => panic!("{other:?}"),
+//! }
+//! assert_eq!(gate.status()?.holders[0].label.as_deref(), Some("docs"));
+//!
+//! gate.close()?;
+//! let failure = gate.drained().timeout(std::time::Duration::ZERO).blocking().unwrap_err();
+//! assert_eq!(failure.kind(), FailureKind::NotDrained);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
 //! # Other systems
 //!
 //! This crate builds on Linux alone, and needs kernel 5.3 or later and `/proc`. It relies on `poll`

@@ -73,8 +73,8 @@ impl IntoFuture for Request {
 
 /// The future of an awaited [`Request`], on any executor.
 ///
-/// Its first poll visits the gate's directory, which takes about as long as creating two files. If
-/// it must wait, it does so on a thread of its own, which takes the permit when its turn comes.
+/// Its first poll visits the gate's directory, which takes about as long as creating two files, or
+/// up to 10 s if a stopped process has its lock. If it must wait, it does so on a thread of its own, which takes the permit when its turn comes.
 ///
 /// # Cancel safety
 ///
@@ -91,8 +91,10 @@ impl IntoFuture for Request {
 pub struct Acquire {
     request: Option<Request>,
     /// The wait, and its ticket's pipe, by which to interrupt it.
-    waiting: Option<(Background<Option<Result<Permit, Error>>>, OwnedFd)>,
+    waiting: Option<(Wait, OwnedFd)>,
 }
+
+type Wait = Background<Option<Result<Permit, Error>>>;
 
 impl Future for Acquire {
     type Output = Result<Permit, Error>;

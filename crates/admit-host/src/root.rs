@@ -49,7 +49,7 @@ fn home() -> Result<PathBuf, Failure> {
     home.filter(|home| home.is_absolute()).ok_or_else(|| {
         let message =
             format!("user {} has no home directory; give it one, {ELSEWHERE}", Uid::effective());
-        Failure::new(FailureKind::NotFound, message)
+        Failure::new(FailureKind::Invalid, message)
     })
 }
 

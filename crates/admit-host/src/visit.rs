@@ -27,6 +27,11 @@ use crate::{
 /// How long to wait for the lock. Its holder makes a few dozen system calls, unless it is stopped.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The patience of a caller that has `left` of its own timeout. A busy machine needs a second.
+pub(crate) fn patience(left: Duration) -> Duration {
+    left.clamp(Duration::from_secs(1), PATIENCE)
+}
+
 pub(crate) struct Visit<'a> {
     pub(crate) place: &'a Place,
     pub(crate) folder: Folder,

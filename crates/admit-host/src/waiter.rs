@@ -15,7 +15,7 @@ use crate::{
     linux::Life,
     permit::Claim,
     plan::Standing,
-    visit::{PATIENCE, Visit},
+    visit::{PATIENCE, Visit, patience},
 };
 
 /// A waiter looks again after this long for each place in line, in case the one that should have
@@ -39,6 +39,10 @@ pub(crate) struct Waiter {
     backstop: Duration,
 }
 
+fn until(end: Option<Instant>) -> Duration {
+    end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
+}
+
 /// Whether a request in this standing gets in, stays (`false`) or is refused.
 fn judge(standing: Standing, time: Time, queued: bool) -> Result<bool, Refusal> {
     let (reason, key_limited) = match (standing, time) {
@@ -54,7 +58,8 @@ fn judge(standing: Standing, time: Time, queued: bool) -> Result<bool, Refusal> 
 pub(crate) fn arrive(place: &Arc<Place>, terms: Terms, may_wait: bool) -> Result<Arrival, Error> {
     terms.check()?;
     let end = terms.end_of_wait();
-    let mut visit = Visit::begin(place, None, PATIENCE)?;
+    let mut visit =
+        Visit::begin(place, None, if may_wait { patience(until(end)) } else { PATIENCE })?;
     let index = visit.consider(&terms);
     let verdict = match (visit.standings[index], terms.time(end)) {
         (Standing::Waits(refusal), Time::Left | Time::WaitOver) if !may_wait => Err(refusal),
@@ -95,9 +100,7 @@ impl Waiter {
     }
 
     fn sleep(&mut self) {
-        let left =
-            self.end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
-        let timeout = Timespec::try_from(left.min(self.backstop)).ok();
+        let timeout = Timespec::try_from(until(self.end).min(self.backstop)).ok();
         let others = self.watched.iter().map(|fd| PollFd::new(fd, PollFlags::IN));
         let mut fds: Vec<PollFd<'_>> =
             others.chain([PollFd::new(&self.claim.pipe, PollFlags::IN)]).collect();
@@ -110,7 +113,7 @@ impl Waiter {
     /// Returns whether the request is admitted.
     fn look(&mut self) -> Result<bool, Error> {
         let (place, number) = (Arc::clone(&self.claim.place), self.claim.ticket.number);
-        let mut visit = match Visit::begin(&place, Some(number), PATIENCE) {
+        let mut visit = match Visit::begin(&place, Some(number), patience(until(self.end))) {
             // Its place is safe, so a stuck lock or a full disk need not end the wait.
             Err(failure)
                 if failure.kind() == FailureKind::Unavailable

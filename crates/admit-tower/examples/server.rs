@@ -49,6 +49,12 @@ struct Options {
     admin_port: u16,
     #[arg(long, default_value_t = 16)]
     limit: u16,
+    /// Let the gate find its own limit, from that one
+    #[arg(long)]
+    adaptive: bool,
+    /// The longest wait for a permit
+    #[arg(long, default_value_t = 100)]
+    wait_ms: u64,
     /// The most that one tenant may have in progress
     #[arg(long, default_value_t = 14)]
     per_key: u16,
@@ -94,7 +100,7 @@ fn app(options: &Options, gate: &Gate<Tenant>, backend: Arc<Backend>) -> Router 
     match options.limiter {
         Limiter::Admit => app.layer(
             HttpLayer::keyed(gate.clone(), |head| head.headers.get("x-tenant").cloned())
-                .timeout(Duration::from_millis(100))
+                .timeout(Duration::from_millis(options.wait_ms))
                 .bypass(|head| head.uri.path() == "/health"),
         ),
         Limiter::Tower => app.layer((
@@ -141,6 +147,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let builder = Gate::builder(options.limit.into()).name("work").max_waiting(1000);
     let builder = if options.unwatched { builder } else { builder.metrics().track_holders() };
+    let builder = if options.adaptive { builder.ceiling(1000).adaptive() } else { builder };
     let gate = builder.per_key(options.per_key.into()).build()?;
     let workers = Semaphore::new(options.workers.into());
     let backend = Arc::new(Backend { workers, work_ms: options.work_ms.into() });

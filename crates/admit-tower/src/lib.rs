@@ -20,15 +20,20 @@
 //! request arrives at the gate in `call`. `poll_ready` is always ready and reserves nothing, and
 //! the inner service is made ready only after admission, so nobody holds one limit while waiting
 //! for the other.
+//!
+//! Each layer tells an [adaptive](admit::Builder::adaptive) gate how its requests went. Its method
+//! `classify` says how, and replaces that. Put a timeout layer *inside* this one: a request that is
+//! dropped from outside says nothing, unless the HTTP or gRPC layer knows its deadline.
 
 #![forbid(unsafe_code)]
 
+mod classify;
 mod http;
 mod plain;
 mod policy;
 mod waiting;
 
 pub use self::{
-    http::{GrpcLayer, HttpFuture, HttpLayer, HttpService, ResponseBody, SharedPermit},
+    http::{Ending, GrpcLayer, HttpFuture, HttpLayer, HttpService, ResponseBody, SharedPermit},
     plain::{GateFuture, GateLayer, GateService},
 };

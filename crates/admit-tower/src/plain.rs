@@ -14,6 +14,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
+    classify::{Classify, Failure},
     policy::{Policy, options},
     waiting::{Approach, COMPLETED, Outcome, Waiting},
 };
@@ -38,7 +39,7 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// # }
 /// ```
 #[must_use = "a layer limits nothing until it is applied to a service"]
-pub struct GateLayer<Req, K = ()>(Arc<Policy<Req, K>>);
+pub struct GateLayer<Req, K = (), C = ()>(Arc<Policy<Req, K>>, C);
 
 impl<Req> GateLayer<Req> {
     /// Makes a layer on a gate without keys.
@@ -50,59 +51,75 @@ impl<Req> GateLayer<Req> {
 impl<Req, K: Key> GateLayer<Req, K> {
     /// Makes a layer on a gate with keys. `key` chooses each request's.
     pub fn keyed(gate: Gate<K>, key: impl Fn(&Req) -> K + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Policy::new(gate, Arc::new(key))))
+        Self(Arc::new(Policy::new(gate, Arc::new(key))), ())
     }
+}
 
+impl<Req, K: Key, C> GateLayer<Req, K, C> {
     options!(Req);
+
+    /// Chooses what an adaptive gate [records](Permit::record) for each result.
+    ///
+    /// By default a response is a `Success`. An error is an `Overload` if it or a cause of it is a
+    /// timeout of tower, tokio or `std::io`, or tower's `Overloaded`. Any other records nothing.
+    pub fn classify<Response, F>(self, classify: F) -> GateLayer<Req, K, F>
+    where
+        F: Fn(Result<&Response, &Failure>) -> Option<admit::Outcome> + Clone,
+    {
+        GateLayer(self.0, classify)
+    }
 
     fn policy_mut(&mut self) -> &mut Policy<Req, K> {
         Arc::make_mut(&mut self.0)
     }
 }
 
-impl<S, Req, K> Layer<S> for GateLayer<Req, K> {
-    type Service = GateService<S, Req, K>;
+impl<S, Req, K, C: Clone> Layer<S> for GateLayer<Req, K, C> {
+    type Service = GateService<S, Req, K, C>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        GateService { inner, policy: Arc::clone(&self.0) }
+        GateService { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`GateLayer`] makes.
-pub struct GateService<S, Req, K = ()> {
+pub struct GateService<S, Req, K = (), C = ()> {
     inner: S,
-    policy: Arc<Policy<Req, K>>,
+    layer: GateLayer<Req, K, C>,
 }
 
-impl<S, Req, K: Key> Service<Req> for GateService<S, Req, K>
+impl<S, Req, K: Key, C: Classify<S::Response>> Service<Req> for GateService<S, Req, K, C>
 where
     S: Service<Req, Error: Into<BoxError>> + Clone,
 {
     type Response = S::Response;
     type Error = BoxError;
-    type Future = GateFuture<S, Req, K>;
+    type Future = GateFuture<S, Req, K, C>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let mut approach = Approach::new(self.policy.request(&request).map(|(request, _)| request));
+        let mut approach =
+            Approach::new(self.layer.0.request(&request).map(|(request, _)| request));
         let state = match approach.try_now(&mut self.inner) {
             Poll::Ready(outcome) => State::answered(outcome, &mut self.inner, request),
             Poll::Pending => {
                 State::Waiting { waiting: Waiting::new(approach, &mut self.inner, request) }
             }
         };
-        GateFuture { state }
+        GateFuture { state, classify: self.layer.1.clone() }
     }
 }
 
 pin_project! {
     /// The future of a [`GateService`]. Dropping it gives up its place in line or its permit.
-    pub struct GateFuture<S: Service<Req>, Req, K = ()> {
+    #[must_use = "a future does nothing until it is polled"]
+    pub struct GateFuture<S: Service<Req>, Req, K = (), C = ()> {
         #[pin]
         state: State<S, Req, K>,
+        classify: C,
     }
 }
 
@@ -125,11 +142,15 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req, K> State<S, Req, K> {
     }
 }
 
-impl<S: Service<Req, Error: Into<BoxError>>, Req, K: Key> Future for GateFuture<S, Req, K> {
+impl<S, Req, K: Key, C: Classify<S::Response>> Future for GateFuture<S, Req, K, C>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+{
     type Output = Result<S::Response, BoxError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = self.project().state;
+        let this = self.project();
+        let mut state = this.state;
         loop {
             match state.as_mut().project() {
                 Projected::Waiting { waiting } => {
@@ -137,9 +158,14 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req, K: Key> Future for GateFuture<
                     state.set(State::answered(outcome, &mut inner, request));
                 }
                 Projected::Running { future, permit } => {
-                    let result = ready!(future.poll(cx));
-                    *permit = None;
-                    return Poll::Ready(result.map_err(Into::into));
+                    let result = ready!(future.poll(cx)).map_err(Into::into);
+                    if let Some(mut permit) = permit.take()
+                        && let Some(outcome) =
+                            this.classify.classify(result.as_ref().map_err(|error| &**error))
+                    {
+                        permit.record(outcome);
+                    }
+                    return Poll::Ready(result);
                 }
                 Projected::Failed { error } => {
                     return Poll::Ready(Err(error.take().expect(COMPLETED)));
@@ -149,31 +175,31 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req, K: Key> Future for GateFuture<
     }
 }
 
-impl<Req, K> Clone for GateLayer<Req, K> {
+impl<Req, K, C: Clone> Clone for GateLayer<Req, K, C> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(Arc::clone(&self.0), self.1.clone())
     }
 }
 
-impl<S: Clone, Req, K> Clone for GateService<S, Req, K> {
+impl<S: Clone, Req, K, C: Clone> Clone for GateService<S, Req, K, C> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), policy: Arc::clone(&self.policy) }
+        Self { inner: self.inner.clone(), layer: self.layer.clone() }
     }
 }
 
-impl<Req, K> fmt::Debug for GateLayer<Req, K> {
+impl<Req, K, C> fmt::Debug for GateLayer<Req, K, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("GateLayer").field(&self.0).finish()
     }
 }
 
-impl<S: fmt::Debug, Req, K> fmt::Debug for GateService<S, Req, K> {
+impl<S: fmt::Debug, Req, K, C> fmt::Debug for GateService<S, Req, K, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("GateService").field(&self.inner).field(&self.policy).finish()
+        f.debug_tuple("GateService").field(&self.inner).field(&self.layer.0).finish()
     }
 }
 
-impl<S: Service<Req>, Req, K> fmt::Debug for GateFuture<S, Req, K> {
+impl<S: Service<Req>, Req, K, C> fmt::Debug for GateFuture<S, Req, K, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GateFuture").finish_non_exhaustive()
     }

@@ -39,10 +39,9 @@ impl<Head, K: Key> Policy<Head, K> {
         }
     }
 
-    /// The request to the gate, and whether its deadline would end a wait before its timeout does.
-    /// `None` if it bypasses the gate.
+    /// The request to the gate, and its deadline. `None` if it bypasses the gate.
     #[inline(always)]
-    pub(crate) fn request(&self, head: &Head) -> Option<(Request<'static, K>, bool)> {
+    pub(crate) fn request(&self, head: &Head) -> Option<(Request<'static, K>, Option<Instant>)> {
         if self.bypass.as_ref().is_some_and(|bypass| bypass(head)) {
             return None;
         }
@@ -53,13 +52,16 @@ impl<Head, K: Key> Policy<Head, K> {
         if let Some(priority) = &self.priority {
             request = request.priority(priority(head));
         }
-        let mut deadline_first = false;
-        if let Some(deadline) = self.deadline.as_ref().and_then(|deadline| deadline(head)) {
+        let deadline = self.deadline.as_ref().and_then(|deadline| deadline(head));
+        if let Some(deadline) = deadline {
             request = request.deadline(deadline).min_remaining(self.min_remaining);
-            let left = deadline.saturating_duration_since(now());
-            deadline_first = left.saturating_sub(self.min_remaining) <= self.timeout;
         }
-        Some((request.into_owned(), deadline_first))
+        Some((request.into_owned(), deadline))
+    }
+
+    /// Whether `deadline` would end a wait that starts now, before the timeout does.
+    pub(crate) fn comes_first(&self, deadline: Instant) -> bool {
+        deadline.saturating_duration_since(now()).saturating_sub(self.min_remaining) <= self.timeout
     }
 }
 

@@ -44,6 +44,8 @@ impl Config {
             Some(Contradiction::LimitBelowFloor { limit, floor })
         } else if limit > ceiling {
             Some(Contradiction::LimitAboveCeiling { limit, ceiling })
+        } else if self.wanted.adaptive && limit == 0 {
+            Some(Contradiction::AdaptiveFromZero)
         } else if self.wanted.metrics && self.name.is_none() {
             Some(Contradiction::MetricsWithoutName)
         } else {
@@ -94,6 +96,29 @@ impl<K: Key> Builder<K> {
     /// The highest limit that [`Gate::set_limit`] applies. The default is [`UNLIMITED`].
     pub fn ceiling(mut self, ceiling: usize) -> Self {
         self.config.ceiling = ceiling;
+        self
+    }
+
+    /// Has the gate find its own limit, from the starting one, between the floor and the ceiling.
+    ///
+    /// It learns from [`Permit::record`](crate::Permit::record), and looks for the limit at which the
+    /// work is kept busy and takes about 1.3 times as long as it does unloaded. It moves the limit
+    /// only while that keeps someone out, or on overloads, and never below 1. Under lasting overload it
+    /// halves the limit for a moment now and then, to see what latency does.
+    ///
+    /// [`Gate::set_limit`] then sets an upper bound, which starts as the ceiling.
+    /// [`TooLarge`](crate::Reason::TooLarge) is judged against that bound, and an idle gate admits one
+    /// request that fits it, whatever the limit. Each acquire and release takes the gate's lock.
+    ///
+    /// ```
+    /// let gate = admit::Gate::builder(20).floor(2).ceiling(1000).adaptive().build()?;
+    /// let mut permit = gate.acquire().weight(63).now()?;
+    /// permit.record(admit::Outcome::Success);
+    /// assert_eq!(gate.limit(), 20);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn adaptive(mut self) -> Self {
+        self.config.wanted.adaptive = true;
         self
     }
 
@@ -148,6 +173,7 @@ impl<K: Key> Builder<K> {
     /// | `waited` | debug | `seconds`, `admitted` |
     /// | `refused` | debug | `reason`, `key_limited` |
     /// | `resized` | info | `old`, `new` |
+    /// | `adapted` | debug | `old`, `new` |
     /// | `closed` | info | |
     #[cfg(feature = "tracing")]
     pub fn tracing(mut self) -> Self {
@@ -159,7 +185,8 @@ impl<K: Key> Builder<K> {
     ///
     /// # Errors
     ///
-    /// Unless `floor <= limit <= ceiling`, and a gate with metrics has a name.
+    /// Unless `floor <= limit <= ceiling`, an adaptive gate starts above 0, and a gate with metrics has
+    /// a name.
     pub fn build(self) -> Result<Gate<K>, ConfigError> {
         if let Some(contradiction) = self.config.contradiction() {
             return Err(ConfigError(contradiction));
@@ -199,6 +226,7 @@ enum Contradiction {
     FloorAboveCeiling { floor: usize, ceiling: usize },
     LimitBelowFloor { limit: usize, floor: usize },
     LimitAboveCeiling { limit: usize, ceiling: usize },
+    AdaptiveFromZero,
     MetricsWithoutName,
 }
 
@@ -207,6 +235,9 @@ impl fmt::Display for ConfigError {
         match self.0 {
             Contradiction::MetricsWithoutName => f.write_str(
                 "metrics are labelled with the gate's name, and it has none; call `name`",
+            ),
+            Contradiction::AdaptiveFromZero => f.write_str(
+                "an adaptive gate cannot start at the limit 0; start higher, and pause it with `set_limit(0)`",
             ),
             Contradiction::FloorAboveCeiling { floor, ceiling } => write!(
                 f,

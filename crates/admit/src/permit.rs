@@ -3,6 +3,7 @@
 use std::{borrow::Cow, fmt, mem::ManuallyDrop, sync::Arc};
 
 use crate::{
+    Outcome,
     machine::Claim,
     shared::{Handle, Shared},
 };
@@ -54,6 +55,18 @@ impl<'a> Permit<'a> {
     #[inline]
     pub fn queued(&self) -> bool {
         self.claim.queued()
+    }
+
+    /// Tells an [adaptive](crate::Builder::adaptive) gate how the work went, timed from its admission.
+    ///
+    /// Only the first call counts, and on a fixed gate none does. A permit that is dropped without
+    /// one teaches the gate nothing, which is right for work that was cancelled or was the caller's
+    /// own mistake.
+    #[inline]
+    pub fn record(&mut self, outcome: Outcome) {
+        if let Some(shared) = self.shared.as_ref().filter(|shared| shared.config.wanted.adaptive) {
+            shared.record(self.claim, outcome);
+        }
     }
 
     /// Ends the borrow of the gate, so that the permit can move into a task or outlive every handle.

@@ -4,6 +4,7 @@ use std::{borrow::Cow, sync::Arc, task::Waker, time::Instant};
 
 use crate::{
     Priority,
+    adaptive::Adaptive,
     builder::Config,
     foreign::{Batch, contain},
     keys::{KeyTable, Keyring},
@@ -33,6 +34,7 @@ pub(crate) struct State {
     pub(crate) machine: Machine,
     pub(crate) keys: Option<KeyTable>,
     pub(crate) records: Option<Box<Records>>,
+    pub(crate) adaptive: Option<Box<Adaptive>>,
     /// Whether the word has a loan from the machine.
     lent: bool,
 }
@@ -64,8 +66,10 @@ impl Shared {
         }
         let watch = Watch::new(&config);
         let records = watch.as_ref().map(|_| Box::new(Records::new(config.wanted.metrics)));
+        let adaptive =
+            config.wanted.adaptive.then(|| Box::new(Adaptive::new(&config, &mut machine)));
         let (keyring, keys) = keys.unzip();
-        let state = Mutex::new(State { machine, keys, records, lent: false });
+        let state = Mutex::new(State { machine, keys, records, adaptive, lent: false });
         let plain = keyring.is_none() && watch.is_none();
         let shared = Self { word: Word::sealed(), state, plain, keyring, watch, config };
         // The first visit opens the word.

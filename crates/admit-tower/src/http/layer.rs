@@ -2,18 +2,21 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use admit::{Gate, Key, Refusal};
+use admit::{Gate, Key, Outcome, Refusal};
 use bytes::Bytes;
 use http::{Response, request::Parts};
 use tower_layer::Layer;
 
-use super::{HttpService, grpc, refusal::Responder};
+use super::{Ending, HttpService, grpc, refusal::Responder};
 use crate::policy::{Policy, options};
+
+type Classifier = dyn Fn(&Ending<'_>) -> Option<Outcome> + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Settings<K> {
     pub(super) policy: Policy<Parts, K>,
     pub(super) responder: Responder,
+    pub(super) classify: Arc<Classifier>,
     pub(super) grpc: bool,
 }
 
@@ -25,7 +28,8 @@ pub(super) struct Settings<K> {
 /// | [by the caller's own key](Refusal::key_limited), also after a wait | 429 with `Retry-After` |
 /// | any other | 503 with `Retry-After` |
 ///
-/// The body is one fixed sentence, with nothing from the request. The permit is held until the
+/// The body is one fixed sentence, with nothing from the request, and the [`Refusal`] is in the
+/// response's extensions. The permit is held until the
 /// response's body ends, fails or is dropped, and for as long as the handler keeps a
 /// [`SharedPermit`](crate::SharedPermit).
 ///
@@ -52,6 +56,7 @@ impl<K: Key> HttpLayer<K> {
         Self(Arc::new(Settings {
             policy: Policy::new(gate, Arc::new(key)),
             responder,
+            classify: Arc::new(|ending| ending.default_outcome()),
             grpc: false,
         }))
     }
@@ -92,8 +97,13 @@ impl<K: Key> GrpcLayer<K> {
     /// Makes a layer on a gate with keys. `key` chooses each request's.
     pub fn keyed(gate: Gate<K>, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
         let policy = Policy::new(gate, Arc::new(key));
-        Self(Arc::new(Settings { policy, responder: Responder::Grpc, grpc: true }))
-            .deadline(grpc::deadline)
+        Self(Arc::new(Settings {
+            policy,
+            responder: Responder::Grpc,
+            classify: Arc::new(|ending| ending.default_outcome()),
+            grpc: true,
+        }))
+        .deadline(grpc::deadline)
     }
 }
 
@@ -116,6 +126,16 @@ macro_rules! http_layer {
             ) -> Self {
                 let respond = move |refusal, head: &Parts| respond(refusal, head).map(Into::into);
                 Arc::make_mut(&mut self.0).responder = Responder::Custom(Arc::new(respond));
+                self
+            }
+
+            /// Chooses what an adaptive gate [records](admit::Permit::record) at each response's head,
+            /// in place of [`Ending::default_outcome`].
+            pub fn classify(
+                mut self,
+                classify: impl Fn(&Ending<'_>) -> Option<Outcome> + Send + Sync + 'static,
+            ) -> Self {
+                Arc::make_mut(&mut self.0).classify = Arc::new(classify);
                 self
             }
 

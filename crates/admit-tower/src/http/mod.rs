@@ -1,6 +1,8 @@
 //! HTTP and gRPC: one service, with two ways to say no.
 
+mod admitted;
 mod body;
+mod ending;
 mod grpc;
 mod layer;
 mod permit;
@@ -9,6 +11,7 @@ mod service;
 
 pub use self::{
     body::ResponseBody,
+    ending::Ending,
     layer::{GrpcLayer, HttpLayer},
     permit::SharedPermit,
     service::{HttpFuture, HttpService},

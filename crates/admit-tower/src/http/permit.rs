@@ -1,8 +1,8 @@
 //! The permit, as a handler sees it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use admit::Permit;
+use admit::{Outcome, Permit};
 use http::Extensions;
 
 /// A request's permit, found in its extensions. It is released when the response's body has ended
@@ -33,18 +33,23 @@ pub struct SharedPermit {
 
 #[derive(Debug)]
 struct Held {
-    _permit: Permit<'static>,
+    permit: Mutex<Permit<'static>>,
     of_outer_layer: OnceLock<SharedPermit>,
 }
 
 impl SharedPermit {
     #[inline]
     pub(super) fn attach(permit: Permit<'static>, extensions: &mut Extensions) -> Self {
-        let shared =
-            Self { held: Arc::new(Held { _permit: permit, of_outer_layer: OnceLock::new() }) };
+        let shared = Self {
+            held: Arc::new(Held { permit: Mutex::new(permit), of_outer_layer: OnceLock::new() }),
+        };
         if let Some(outer) = extensions.insert(shared.clone()) {
             let _ = shared.held.of_outer_layer.set(outer);
         }
         shared
+    }
+
+    pub(super) fn record(&self, outcome: Outcome) {
+        self.held.permit.lock().unwrap_or_else(PoisonError::into_inner).record(outcome);
     }
 }

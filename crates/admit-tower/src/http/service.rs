@@ -5,6 +5,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Instant,
 };
 
 use admit::Key;
@@ -14,7 +15,7 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{ResponseBody, SharedPermit, grpc, layer::Settings};
+use super::{ResponseBody, SharedPermit, admitted::Admitted, grpc, layer::Settings};
 use crate::waiting::{Approach, COMPLETED, Outcome, Waiting};
 
 /// The service that [`HttpLayer`](crate::HttpLayer) and [`GrpcLayer`](crate::GrpcLayer) make.
@@ -41,10 +42,13 @@ where
         if self.settings.grpc {
             grpc::note_deadline(&mut head);
         }
-        let (request, deadline_first) = self.settings.policy.request(&head).unzip();
+        let (request, deadline) = self.settings.policy.request(&head).unzip();
+        let deadline = deadline.flatten();
+        let deadline_first =
+            deadline.is_some_and(|deadline| self.settings.policy.comes_first(deadline));
         let request = request.map(|request| request.label(Label(&head)));
         let mut approach = Approach::new(request);
-        let call = Call { head, body, deadline_first: deadline_first == Some(true) };
+        let call = Call { head, body, deadline, deadline_first };
         let state = match approach.try_now(&mut self.inner) {
             Poll::Ready(outcome) => call.answered(outcome, &mut self.inner, &self.settings),
             Poll::Pending => State::Waiting {
@@ -68,6 +72,7 @@ impl fmt::Display for Label<'_> {
 struct Call<In> {
     head: Parts,
     body: In,
+    deadline: Option<Instant>,
     deadline_first: bool,
 }
 
@@ -78,19 +83,23 @@ impl<In> Call<In> {
         mut self,
         outcome: Outcome<S::Error>,
         inner: &mut S,
-        settings: &Settings<K>,
+        settings: &Arc<Settings<K>>,
     ) -> State<S, In, K> {
         let result = match outcome {
             Outcome::Call(permit) => {
-                let permit =
-                    permit.map(|permit| SharedPermit::attach(permit, &mut self.head.extensions));
+                let attach = |permit| SharedPermit::attach(permit, &mut self.head.extensions);
+                let admitted =
+                    permit.map(attach).map(|permit| Admitted::new(permit, settings, self.deadline));
                 return State::Running {
                     future: inner.call(Request::from_parts(self.head, self.body)),
-                    permit,
+                    admitted,
                 };
             }
             Outcome::Refused(refusal) => {
-                Ok(settings.responder.respond(refusal, &self.head, self.deadline_first))
+                let mut response =
+                    settings.responder.respond(refusal, &self.head, self.deadline_first);
+                response.extensions_mut().insert(refusal);
+                Ok(response)
             }
             Outcome::Failed(error) => Err(error),
         };
@@ -100,6 +109,7 @@ impl<In> Call<In> {
 
 pin_project! {
     /// The future of an [`HttpService`]. Dropping it gives up its place in line or its permit.
+    #[must_use = "a future does nothing until it is polled"]
     pub struct HttpFuture<S: Service<Request<In>>, In, K = ()> {
         #[pin]
         state: State<S, In, K>,
@@ -110,7 +120,7 @@ pin_project! {
     #[project = Projected]
     enum State<S: Service<Request<In>>, In, K> {
         Waiting { waiting: Waiting<S, Call<In>, K>, settings: Arc<Settings<K>> },
-        Running { #[pin] future: S::Future, permit: Option<SharedPermit> },
+        Running { #[pin] future: S::Future, admitted: Option<Admitted<K>> },
         NotCalled { result: Option<Box<Result<Response<Bytes>, S::Error>>> },
     }
 }
@@ -130,11 +140,14 @@ where
                     let next = call.answered(outcome, &mut inner, settings);
                     state.set(next);
                 }
-                Projected::Running { future, permit } => {
-                    let result = ready!(future.poll(cx));
-                    let permit = permit.take();
-                    let admitted = |body| ResponseBody::admitted(body, permit);
-                    return Poll::Ready(result.map(|response| response.map(admitted)));
+                Projected::Running { future, admitted } => {
+                    let result = ready!(future.poll(cx)).map(Response::into_parts);
+                    let head = result.as_ref().ok().map(|(head, _)| head);
+                    let permit = admitted.as_mut().and_then(|admitted| admitted.end(head, false));
+                    let respond = |(head, body)| {
+                        Response::from_parts(head, ResponseBody::admitted(body, permit))
+                    };
+                    return Poll::Ready(result.map(respond));
                 }
                 Projected::NotCalled { result } => {
                     let result = *result.take().expect(COMPLETED);

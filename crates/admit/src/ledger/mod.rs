@@ -92,9 +92,9 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         id: Id,
         phase: Phase,
         permit: Permit<'_>,
-    ) -> Result<Ticket<Id>, OccupyError> {
+    ) -> Result<LedgerTicket<Id>, OccupyError> {
         let claim = permit.claim_on(&self.inner.gate).ok_or(OccupyError::WrongGate)?;
-        let ticket = Ticket { id: id.clone(), serial: next_serial() };
+        let ticket = LedgerTicket { id: id.clone(), serial: next_serial() };
         let phase = Arc::new(phase);
         let slot = Slot { claim, serial: ticket.serial, phase, parked: false, seen_waiting: false };
         let mut book = self.book();
@@ -133,7 +133,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     }
 
     /// Like [`release`](Self::release), but never frees a later admission of the same id.
-    pub fn release_ticket(&self, ticket: &Ticket<Id>) -> bool {
+    pub fn release_ticket(&self, ticket: &LedgerTicket<Id>) -> bool {
         self.release_if(&ticket.id, |slot| slot.serial == ticket.serial)
     }
 
@@ -269,12 +269,12 @@ impl<Id, Phase> fmt::Debug for Ledger<Id, Phase> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ticket<Id> {
+pub struct LedgerTicket<Id> {
     id: Id,
     serial: u64,
 }
 
-impl<Id> Ticket<Id> {
+impl<Id> LedgerTicket<Id> {
     /// The id that was admitted.
     pub fn id(&self) -> &Id {
         &self.id

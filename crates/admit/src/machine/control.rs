@@ -6,11 +6,11 @@ use super::{DrainId, LaneId, Machine, WaiterId, waiter::Status};
 use crate::Reason;
 
 impl Machine {
-    /// Returns the limit that was in force.
-    pub(crate) fn set_limit(&mut self, limit: usize) -> usize {
-        let old = std::mem::replace(&mut self.stats.limit, limit);
-        if old != limit {
-            self.turn_away_too_large(self.line.heavier_than(limit).collect());
+    /// Returns what `largest` was.
+    pub(crate) fn set_limits(&mut self, limit: usize, largest: usize) -> usize {
+        let old = std::mem::replace(&mut self.largest, largest);
+        if std::mem::replace(&mut self.stats.limit, limit) != limit || old != largest {
+            self.turn_away_too_large(self.line.heavier_than(largest).collect());
             self.withdraw_above_limit();
             self.settle();
         }
@@ -70,11 +70,17 @@ impl Machine {
     pub(super) fn withdraw_above_limit(&mut self) {
         while self.stats.in_use > self.stats.limit
             && let Some(id) = self.line.last_grant()
+            && !self.fits_alone(id)
         {
             self.withdraw(id);
             // It was in front when it was granted, whatever its key holds.
             self.line.pin(Some(id));
         }
+    }
+
+    /// Whether a grant is all that is in use, and no more than an idle gate admits.
+    pub(super) fn fits_alone(&self, id: WaiterId) -> bool {
+        self.line.waiters[id].weight == self.stats.in_use && self.stats.in_use <= self.largest
     }
 
     pub(super) fn withdraw_above_cap(&mut self, lane: LaneId) {

@@ -16,13 +16,16 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// A wait for a gate to be closed and empty. `.await` it or call [`blocking`](Self::blocking).
 #[must_use = "nothing waits for the drain until this is awaited or `blocking` is called"]
 pub struct Drain {
-    status: Box<dyn Fn() -> Result<Status, Failure> + Send + Sync>,
+    status: Box<dyn Fn(Duration) -> Result<Status, Failure> + Send + Sync>,
     timeout: Duration,
 }
 
 impl Drain {
+    /// `status` is given the time that is left.
     #[doc(hidden)]
-    pub fn new(status: impl Fn() -> Result<Status, Failure> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        status: impl Fn(Duration) -> Result<Status, Failure> + Send + Sync + 'static,
+    ) -> Self {
         Self { status: Box::new(status), timeout: Duration::MAX }
     }
 
@@ -35,7 +38,7 @@ impl Drain {
     ///
     /// # Errors
     ///
-    /// [`InUse`](FailureKind::InUse), which lists the holders, if the timeout passes first.
+    /// [`NotDrained`](FailureKind::NotDrained), which lists the holders, if the timeout passes first.
     pub fn blocking(self) -> Result<(), Failure> {
         self.wait(&|| false)
     }
@@ -43,14 +46,14 @@ impl Drain {
     fn wait(self, stop: &dyn Fn() -> bool) -> Result<(), Failure> {
         let start = Instant::now();
         loop {
-            let Status { closed, stats, holders, .. } = (self.status)()?;
+            let left = self.timeout.saturating_sub(start.elapsed());
+            let Status { closed, stats, holders, .. } = (self.status)(left)?;
             if closed && holders.is_empty() {
                 return Ok(());
             }
-            let left = self.timeout.saturating_sub(start.elapsed());
             if left.is_zero() || stop() {
                 let text = crate::drain::still_held(stats.in_use, closed, &holders);
-                return Err(Failure::new(FailureKind::InUse, text));
+                return Err(Failure::new(FailureKind::NotDrained, text));
             }
             thread::park_timeout(left.min(INTERVAL));
         }

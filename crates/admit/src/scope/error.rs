@@ -66,8 +66,10 @@ pub enum FailureKind {
     Unavailable,
     /// The gate's storage is damaged, or has a newer format.
     Unreadable,
-    /// A drain timed out, or a gate that has holders or waiters was to be removed.
+    /// A gate that has holders or waiters was to be removed.
     InUse,
+    /// A drain timed out.
+    NotDrained,
     /// An operator evicted the request while it waited.
     Evicted,
 }

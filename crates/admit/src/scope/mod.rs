@@ -15,7 +15,7 @@ pub use self::{
     error::{Error, Failure, FailureKind},
     status::{Entry, Status},
     terms::Terms,
-    text::{MAX_KEY, MAX_LABEL, MAX_NAME, check_name, printable},
+    text::{check_name, printable},
 };
 pub use crate::machine::{Time, exceeds};
 

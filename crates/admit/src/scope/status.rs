@@ -6,7 +6,7 @@ use super::printable;
 use crate::Stats;
 
 /// One consistent reading of a gate, with everyone in it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
     /// The limit and the counts.
@@ -39,6 +39,13 @@ pub struct Entry {
     pub host: Option<String>,
     /// How long it has held, or has waited.
     pub age: Duration,
+}
+
+impl Default for Status {
+    fn default() -> Self {
+        let (holders, waiters) = Default::default();
+        Self { stats: Stats::default(), per_key: crate::UNLIMITED, closed: false, holders, waiters }
+    }
 }
 
 #[doc(hidden)]

@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
-use super::{Failure, MAX_KEY, MAX_LABEL, Time, text::check_text};
+use super::{
+    Failure, Time,
+    text::{MAX_KEY, MAX_LABEL, check_text},
+};
 use crate::{Clock, time::Budget};
 
 /// What a request asks for. Its times follow the system's clock.

@@ -3,11 +3,11 @@
 use super::{Failure, FailureKind};
 
 /// The longest name of a gate, in bytes.
-pub const MAX_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 /// The longest key, in bytes.
-pub const MAX_KEY: usize = 100;
+pub(super) const MAX_KEY: usize = 100;
 /// The longest label, in bytes.
-pub const MAX_LABEL: usize = 200;
+pub(super) const MAX_LABEL: usize = 200;
 
 /// Controls, and the marks that reorder or break a line of text.
 fn is_unprintable(c: char) -> bool {

@@ -13,6 +13,7 @@ pub(super) fn emit(gate: &str, event: Event) {
             tracing::debug!(target: "admit", gate, reason, key_limited, "refused");
         }
         Event::Resized { old, new } => tracing::info!(target: "admit", gate, old, new, "resized"),
+        Event::Adapted { old, new } => tracing::debug!(target: "admit", gate, old, new, "adapted"),
         Event::Closed => tracing::info!(target: "admit", gate, "closed"),
     }
 }

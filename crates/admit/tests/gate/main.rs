@@ -1,5 +1,6 @@
 //! The gate, through its public interface.
 
+mod adaptive;
 mod allocation;
 mod executors;
 #[cfg(feature = "tokio")]

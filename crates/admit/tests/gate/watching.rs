@@ -209,6 +209,9 @@ fn stats_and_reasons_have_stable_json() {
         },
     });
     assert_eq!(to_value(gate.stats()).unwrap(), expected);
+    let unlimited = to_value(Gate::unlimited().stats()).unwrap();
+    assert!(unlimited["limit"].is_null());
+    assert_eq!(from_value::<Stats>(unlimited).unwrap().limit, admit::UNLIMITED);
     let from_a_later_version = json!({"refused": {"full": 1, "new_reason": 2}, "new_field": 3});
     assert_eq!(from_value::<Stats>(from_a_later_version).unwrap(), gate.stats());
     for &reason in Reason::ALL {

@@ -1,0 +1,64 @@
+//! What the end of a request says of the server's load, for an adaptive gate.
+
+use admit::{Outcome, Refusal};
+use http::response::Parts;
+
+/// How an admitted request ended, for [`HttpLayer::classify`](crate::HttpLayer::classify).
+///
+/// ```
+/// use admit::{Gate, Outcome};
+///
+/// // In a client, a 429 means "slow down".
+/// let layer = admit_tower::HttpLayer::new(Gate::builder(20).adaptive().build()?).classify(|ending| {
+///     match ending.head() {
+///         Some(head) if head.status == 429 => Some(Outcome::Overload),
+///         _ => ending.default_outcome(),
+///     }
+/// });
+/// # Ok::<(), admit::ConfigError>(())
+/// ```
+#[derive(Debug)]
+pub struct Ending<'a> {
+    pub(super) head: Option<&'a Parts>,
+    pub(super) timed_out: bool,
+    pub(super) grpc: bool,
+}
+
+impl Ending<'_> {
+    /// The response's head. There is none if the inner service failed or the request timed out.
+    pub fn head(&self) -> Option<&Parts> {
+        self.head
+    }
+
+    /// Whether it was dropped at its deadline, as tonic does at a `grpc-timeout`.
+    ///
+    /// Callers choose their deadlines, so one with under 100 ms left at admission does not count.
+    pub fn timed_out(&self) -> bool {
+        self.timed_out
+    }
+
+    /// What a layer records unless it is told otherwise.
+    ///
+    /// | outcome | HTTP | gRPC status in the head |
+    /// |---|---|---|
+    /// | `Success` | below 400 | none, or `OK` |
+    /// | `Overload` | 408, 503, 504, or it [timed out](Self::timed_out) | `DEADLINE_EXCEEDED`, `UNAVAILABLE` |
+    /// | nothing | any other, a failure, or an inner layer's refusal | any other |
+    ///
+    /// A 429 is left out because a server gives it for one caller's excess.
+    pub fn default_outcome(&self) -> Option<Outcome> {
+        if self.timed_out {
+            return Some(Outcome::Overload);
+        }
+        // An inner gate's refusal is about that gate's route or key.
+        let head = self.head.filter(|head| head.extensions.get::<Refusal>().is_none())?;
+        // A call that fails at once has its status in the head. Any other has it in the trailers.
+        let grpc = self.grpc.then(|| head.headers.get("grpc-status")).flatten();
+        match (head.status.as_u16(), grpc.map(|status| status.as_bytes())) {
+            (..400, None | Some(b"0")) => Some(Outcome::Success),
+            // DEADLINE_EXCEEDED and UNAVAILABLE.
+            (408 | 503 | 504, _) | (_, Some(b"4" | b"14")) => Some(Outcome::Overload),
+            _ => None,
+        }
+    }
+}
