@@ -13,11 +13,11 @@ Example:
 Exit status:
   the job's own, or
   75   refused, so the job never started; or a drain timed out
-  125  admit itself failed
+  125  admit itself failed, or a cluster job lost its lease
   126  the command could not be run
   127  the command was not found";
 
-/// Run at most N jobs at once, in order, with no daemon
+/// Run at most N jobs at once, in order, on a host or across a cluster
 #[derive(Parser)]
 #[command(name = "admit", version, after_help = AFTER_HELP)]
 pub(crate) struct Args {
@@ -34,6 +34,18 @@ pub(crate) struct Scope {
     /// The directory of host gates [default: $ADMIT_DIR, or ~/.local/state/admit]
     #[arg(long, global = true, value_hint = ValueHint::DirPath)]
     pub(crate) dir: Option<PathBuf>,
+    /// Use cluster gates on this server, such as redis://cache:6379 [default: $ADMIT_REDIS]
+    #[arg(long, global = true, value_name = "URL", conflicts_with = "dir", value_hint = ValueHint::Url)]
+    redis: Option<String>,
+}
+
+impl Scope {
+    /// A flag goes before either variable, and `ADMIT_REDIS` before `ADMIT_DIR`.
+    pub(crate) fn redis(&self) -> Option<String> {
+        let variable =
+            std::env::var_os("ADMIT_REDIS").filter(|url| !url.is_empty() && self.dir.is_none());
+        self.redis.clone().or(variable.map(|url| url.to_string_lossy().into_owned()))
+    }
 }
 
 #[derive(Subcommand)]
@@ -76,7 +88,7 @@ pub(crate) enum Action {
         /// The gate
         name: String,
     },
-    /// Take a holder or a waiter out of a gate
+    /// Take a holder or a waiter out of a gate; a cluster job is ended, and a host job runs on
     Evict {
         /// The gate
         name: String,
@@ -120,6 +132,12 @@ pub(crate) struct Run {
     /// What `admit status` shows: up to 200 bytes [default: the command's name]
     #[arg(long, value_name = "TEXT")]
     pub(crate) label: Option<String>,
+    /// On a cluster gate, how long the slot outlives this process [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) lease: Option<Duration>,
+    /// On a cluster gate, hold the slot only while this many replicas know of it
+    #[arg(long, value_name = "N")]
+    pub(crate) replicas: Option<usize>,
     /// The exit status for a refusal
     #[arg(long, value_name = "CODE", default_value_t = crate::REFUSED)]
     pub(crate) refused_exit_code: u8,

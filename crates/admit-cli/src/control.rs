@@ -7,16 +7,17 @@ use admit_host::{FailureKind, Status};
 use crate::{
     REFUSED, Result,
     args::Scope,
-    gate::Gate,
+    gate::{Gate, Setup},
     screen::{say, with_progress},
 };
 
 fn existing(scope: &Scope, name: &str) -> Result<Gate> {
-    Ok(Gate::find(scope, name, None, None)?)
+    Ok(Gate::find(scope, name, Setup::default())?)
 }
 
 pub(crate) fn limit(scope: &Scope, name: &str, limit: usize, per_key: Option<usize>) -> Result {
-    let gate = Gate::find(scope, name, Some(limit), per_key)?;
+    let gate = Gate::find(scope, name, Setup { limit: Some(limit), per_key, ..Setup::default() })?;
+    gate.warning().into_iter().for_each(say);
     // Whichever shrinks goes first, so that nobody gets in under one new value and one old.
     let early = per_key.filter(|&cap| gate.per_key().is_ok_and(|old| cap < old));
     early.map(|cap| gate.set_per_key(cap)).transpose()?;
@@ -26,7 +27,7 @@ pub(crate) fn limit(scope: &Scope, name: &str, limit: usize, per_key: Option<usi
 }
 
 pub(crate) fn drain(scope: &Scope, name: &str, timeout: Option<Duration>) -> Result {
-    let gate = existing(scope, name)?;
+    let gate = Gate::find(scope, name, Setup { timeout, ..Setup::default() })?;
     gate.close()?;
     for holder in gate.status()?.holders {
         say(format_args!("waiting for {holder}"));
@@ -37,7 +38,7 @@ pub(crate) fn drain(scope: &Scope, name: &str, timeout: Option<Duration>) -> Res
     let drain = gate.drained().timeout(timeout.unwrap_or(Duration::MAX));
     match with_progress(&gate, left, || drain.blocking()) {
         Ok(()) => say(format_args!("{name} is drained, and closed until `admit open {name}`")),
-        Err(failure) if failure.kind() == FailureKind::InUse => {
+        Err(failure) if failure.kind() == FailureKind::NotDrained => {
             say(failure);
             return Ok(ExitCode::from(REFUSED));
         }

@@ -1,18 +1,40 @@
 //! A gate of any scope, as the subcommands see it.
 
-use std::time::Duration;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::MetadataExt,
+    time::Duration,
+};
 
-use admit_host::{Error, Failure, HostGate, Status};
+use admit::UNLIMITED;
+use admit_host::{Drain, Failure, HostGate, Status};
+use admit_redis::ClusterGate;
 
-use crate::args::Scope;
+use crate::{args::Scope, leased};
 
-#[derive(Clone)]
+/// The least time that a server is given to answer.
+const BRIEF: Duration = Duration::from_millis(250);
+
 pub(crate) enum Gate {
     Host(HostGate),
+    Cluster { gate: ClusterGate, url: String, patience: Duration },
 }
 
 pub(crate) enum Permit {
     Host(admit_host::Permit),
+    /// With the length of its lease.
+    Cluster(admit_redis::Permit, Duration),
+}
+
+/// How to find a gate. With a limit, one that does not exist is created.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Setup {
+    pub(crate) limit: Option<usize>,
+    pub(crate) per_key: Option<usize>,
+    pub(crate) lease: Option<Duration>,
+    pub(crate) replicas: Option<usize>,
+    /// The subcommand's own, which a silent server must not outlast.
+    pub(crate) timeout: Option<Duration>,
 }
 
 /// What a job asks of its gate.
@@ -24,103 +46,124 @@ pub(crate) struct Ask<'a> {
     pub(crate) timeout: Option<Duration>,
 }
 
-/// Makes the same call on a gate of any scope.
-macro_rules! call {
-    ($self:ident.$method:ident($($argument:expr),*)) => {
-        match $self {
-            Gate::Host(gate) => gate.$method($($argument),*),
+/// Defines methods that are the same call on a gate of any scope.
+macro_rules! calls {
+    ($($method:ident($($argument:ident: $type:ty)?) -> $output:ty;)*) => {$(
+        pub(crate) fn $method(&self, $($argument: $type)?) -> Result<$output, Failure> {
+            match self {
+                Self::Host(gate) => gate.$method($($argument)?),
+                Self::Cluster { gate, patience, .. } => {
+                    gate.$method($($argument)?).timeout(*patience).blocking()
+                }
+            }
         }
-    };
+    )*};
+}
+
+/// Calls a builder's method if there is a value for it.
+fn with<B, T>(builder: B, value: Option<T>, method: impl FnOnce(B, T) -> B) -> B {
+    match value {
+        Some(value) => method(builder, value),
+        None => builder,
+    }
 }
 
 impl Gate {
-    /// With a limit, a gate that does not exist is created.
-    pub(crate) fn find(
-        scope: &Scope,
-        name: &str,
-        limit: Option<usize>,
-        per_key: Option<usize>,
-    ) -> Result<Self, Failure> {
-        let mut builder = HostGate::builder(name).per_key(per_key.unwrap_or(admit::UNLIMITED));
-        if let Some(limit) = limit {
-            builder = builder.limit(limit);
-        }
-        if let Some(dir) = &scope.dir {
-            builder = builder.dir(dir);
-        }
-        builder.build().map(Self::Host)
+    pub(crate) fn find(scope: &Scope, name: &str, setup: Setup) -> Result<Self, Failure> {
+        let per_key = setup.per_key.unwrap_or(UNLIMITED);
+        let Some(url) = scope.redis() else {
+            use admit_host::Builder;
+            let builder =
+                with(HostGate::builder(name).per_key(per_key), setup.limit, Builder::limit);
+            return with(builder, scope.dir.as_ref(), Builder::dir).build().map(Self::Host);
+        };
+        use admit_redis::Builder;
+        let builder =
+            with(ClusterGate::builder(name).per_key(per_key), setup.limit, Builder::limit);
+        let builder =
+            with(with(builder, setup.lease, Builder::lease), setup.replicas, Builder::replicas);
+        let patience = setup.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
+        let patience = patience.clamp(BRIEF, Duration::from_secs(3));
+        let gate = leased::connect(builder.connect(&url).timeout(patience))?;
+        Ok(Self::Cluster { gate, url, patience })
     }
 
     pub(crate) fn names(scope: &Scope) -> Result<Vec<String>, Failure> {
-        HostGate::names(scope.dir.as_deref())
+        match scope.redis() {
+            Some(url) => ClusterGate::names(url).blocking(),
+            None => HostGate::names(scope.dir.as_deref()),
+        }
     }
 
     /// Tells this gate from others of its name.
     pub(crate) fn identity(&self) -> String {
         match self {
             Self::Host(gate) => {
-                use std::os::unix::fs::MetadataExt;
                 let file = std::fs::metadata(gate.path()).map(|found| (found.dev(), found.ino()));
                 file.map(|(device, inode)| format!("{device}.{inode}")).unwrap_or_default()
+            }
+            Self::Cluster { gate, url, .. } => {
+                // Of no part that could hold a password.
+                let mut hasher = DefaultHasher::new();
+                url.rsplit(['@'])
+                    .next()
+                    .and_then(|place| place.split('?').next())
+                    .hash(&mut hasher);
+                format!("{}.{:x}", gate.name(), hasher.finish() as u16)
             }
         }
     }
 
-    pub(crate) fn acquire(&self, ask: &Ask<'_>) -> Result<Permit, Error> {
-        macro_rules! acquire {
+    pub(crate) fn warning(&self) -> Option<&str> {
+        match self {
+            Self::Host(_) => None,
+            Self::Cluster { gate, .. } => gate.warning(),
+        }
+    }
+
+    pub(crate) fn acquire(&self, ask: &Ask<'_>) -> crate::Result<Permit> {
+        macro_rules! request {
             ($gate:ident) => {{
                 let request = ask.key.map_or_else(|| $gate.acquire(), |key| $gate.acquire_for(key));
-                let request = request.weight(ask.weight).label(ask.label);
-                match ask.timeout {
-                    Some(timeout) => request.timeout(timeout).blocking(),
-                    None => request.now(),
-                }
+                request.weight(ask.weight).label(ask.label).timeout(ask.timeout.unwrap_or_default())
             }};
         }
+        let waits = ask.timeout.is_some();
+        Ok(match self {
+            Self::Host(gate) if waits => Permit::Host(request!(gate).blocking()?),
+            Self::Host(gate) => Permit::Host(request!(gate).now()?),
+            Self::Cluster { gate, .. } => {
+                let acquire =
+                    if waits { request!(gate).into_future() } else { request!(gate).now() };
+                Permit::Cluster(leased::wait(gate, acquire)?, gate.lease())
+            }
+        })
+    }
+
+    calls! {
+        limit() -> usize;
+        per_key() -> usize;
+        status() -> Status;
+        set_limit(limit: usize) -> ();
+        set_per_key(cap: usize) -> ();
+        close() -> ();
+        open() -> ();
+        evict(ticket: u64) -> bool;
+        remove() -> ();
+    }
+
+    /// The status, if it comes soon enough to hold up nobody's timeout.
+    pub(crate) fn glance(&self) -> Option<Status> {
         match self {
-            Self::Host(gate) => acquire!(gate).map(Permit::Host),
+            Self::Host(gate) => gate.status().ok(),
+            Self::Cluster { gate, .. } => gate.status().timeout(BRIEF).blocking().ok(),
         }
     }
 
-    pub(crate) fn limit(&self) -> Result<usize, Failure> {
-        call!(self.limit())
-    }
-
-    pub(crate) fn per_key(&self) -> Result<usize, Failure> {
-        call!(self.per_key())
-    }
-
-    pub(crate) fn status(&self) -> Result<Status, Failure> {
-        call!(self.status())
-    }
-
-    pub(crate) fn set_limit(&self, limit: usize) -> Result<(), Failure> {
-        call!(self.set_limit(limit))
-    }
-
-    pub(crate) fn set_per_key(&self, cap: usize) -> Result<(), Failure> {
-        call!(self.set_per_key(cap))
-    }
-
-    pub(crate) fn close(&self) -> Result<(), Failure> {
-        call!(self.close())
-    }
-
-    pub(crate) fn open(&self) -> Result<(), Failure> {
-        call!(self.open())
-    }
-
-    pub(crate) fn evict(&self, ticket: u64) -> Result<bool, Failure> {
-        call!(self.evict(ticket))
-    }
-
-    pub(crate) fn remove(&self) -> Result<(), Failure> {
-        call!(self.remove())
-    }
-
-    pub(crate) fn drained(&self) -> admit_host::Drain {
+    pub(crate) fn drained(&self) -> Drain {
         match self {
             Self::Host(gate) => gate.drained(),
+            Self::Cluster { gate, .. } => gate.drained(),
         }
     }
 }
@@ -129,6 +172,7 @@ impl Permit {
     pub(crate) fn ticket(&self) -> u64 {
         match self {
             Self::Host(permit) => permit.ticket(),
+            Self::Cluster(permit, _) => permit.ticket(),
         }
     }
 }

@@ -3,12 +3,17 @@
 use std::{
     ffi::OsStr,
     io::{self, ErrorKind},
-    os::unix::process::{CommandExt, ExitStatusExt},
-    process::{Child, Command, ExitCode, ExitStatus},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    process::{Child, Command, ExitStatus},
+    time::Duration,
 };
 
 use nix::{
     libc,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         resource::{Resource, setrlimit},
         signal::{self, SigHandler, SigSet, SigmaskHow, Signal},
@@ -27,7 +32,11 @@ const FORWARDED: [Signal; 8] = {
 /// The signals that this process reads instead of dying by.
 ///
 /// They are blocked, not handled, so the job inherits what `nohup` or a shell had set them to do.
-pub(crate) struct Signals(pub(crate) SignalFd);
+pub(crate) struct Signals {
+    fd: SignalFd,
+    /// The mask to put back on a drop.
+    before: Option<SigSet>,
+}
 
 impl Signals {
     /// Takes over the signals, and has `command` start with them as they were.
@@ -45,7 +54,24 @@ impl Signals {
         // SAFETY: there is no safe way to run code between fork and exec. Both calls are
         // async-signal-safe.
         unsafe { command.pre_exec(restore) };
-        Ok(Self(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC)?))
+        Ok(Self { fd: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC)?, before: None })
+    }
+
+    /// Takes over, until it is dropped, those of the signals that would end this process now.
+    pub(crate) fn fatal() -> io::Result<Self> {
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        let ignored =
+            ignored.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok()).unwrap_or(0);
+        let before = SigSet::thread_get_mask()?;
+        let is_fatal = |&signal: &Signal| {
+            signal != Signal::SIGWINCH
+                && ignored >> (signal as i32 - 1) & 1 == 0
+                && !before.contains(signal)
+        };
+        let set: SigSet = FORWARDED.into_iter().filter(is_fatal).collect();
+        set.thread_block()?;
+        Ok(Self { fd: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC)?, before: Some(before) })
     }
 
     /// Forwards signals until the child has ended.
@@ -54,25 +80,48 @@ impl Signals {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
-            self.forward_one(child)?;
+            // Until the child is reaped, its PID is its own. One that has changed its user may be out
+            // of reach, and runs on.
+            let pid = Pid::from_raw(child.id() as i32);
+            self.next_for(pid)?.into_iter().for_each(|signal| _ = signal::kill(pid, signal));
         }
     }
 
-    /// Waits for a signal. The child must not have been reaped, so that its PID is still its own.
-    pub(crate) fn forward_one(&self, child: &Child) -> io::Result<()> {
-        let pid = Pid::from_raw(child.id() as i32);
-        match self.0.read_signal() {
-            Ok(Some(info)) => {
-                let signal = Signal::try_from(info.ssi_signo as i32)?;
-                if FORWARDED.contains(&signal) && !has_it_already(pid, signal, &info) {
-                    // A job that has changed its user may be out of reach, and runs on.
-                    let _ = signal::kill(pid, signal);
-                }
-                Ok(())
-            }
-            Ok(None) | Err(nix::Error::EINTR) => Ok(()),
-            Err(error) => Err(error.into()),
+    /// Waits for a signal.
+    pub(crate) fn next(&self) -> io::Result<Option<siginfo>> {
+        match self.fd.read_signal() {
+            Err(nix::Error::EINTR) => Ok(None),
+            read => Ok(read?),
         }
+    }
+
+    /// Waits for a signal, and returns it if `job` should be sent it.
+    pub(crate) fn next_for(&self, job: Pid) -> io::Result<Option<Signal>> {
+        let Some(info) = self.next()? else { return Ok(None) };
+        let signal = Signal::try_from(info.ssi_signo as i32)?;
+        Ok((FORWARDED.contains(&signal) && !has_it_already(job, signal, &info)).then_some(signal))
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        self.before.iter().for_each(|mask| _ = mask.thread_set_mask());
+    }
+}
+
+/// Waits until either can be read, or for `timeout`, and returns which can.
+pub(crate) fn readable(fds: [BorrowedFd<'_>; 2], timeout: Duration) -> io::Result<[bool; 2]> {
+    let mut fds = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    let timeout = timeout.saturating_add(Duration::from_micros(999));
+    match poll(&mut fds, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX)) {
+        Ok(_) | Err(nix::Error::EINTR) => Ok(fds.map(|fd| fd.any() == Some(true))),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -86,9 +135,9 @@ fn has_it_already(child: Pid, signal: Signal, info: &siginfo) -> bool {
 }
 
 /// Returns the job's exit code, or dies by its signal, so that a shell's loop stops on Ctrl-C.
-pub(crate) fn end_like(status: ExitStatus) -> ExitCode {
+pub(crate) fn end_like(status: ExitStatus) -> u8 {
     let Some(number) = status.signal() else {
-        return ExitCode::from(status.code().unwrap_or(0) as u8);
+        return status.code().unwrap_or(0) as u8;
     };
     // The job has left its own core, which ours would overwrite.
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
@@ -100,11 +149,11 @@ pub(crate) fn end_like(status: ExitStatus) -> ExitCode {
         libc::raise(number);
     }
     // The first process of a container survives its own signals.
-    ExitCode::from(128 + number as u8)
+    128 + number as u8
 }
 
 /// Reports a command that could not be started, with a shell's exit code.
-pub(crate) fn not_started(program: &OsStr, error: io::Error) -> crate::Result {
+pub(crate) fn not_started(program: &OsStr, error: io::Error) -> u8 {
     let (code, remedy) = match error.kind() {
         ErrorKind::NotFound => (127, "check its name and PATH"),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
@@ -116,5 +165,5 @@ pub(crate) fn not_started(program: &OsStr, error: io::Error) -> crate::Result {
         _ => (126, "check that it is an executable file"),
     };
     say(format_args!("cannot run {program:?}: {error}; {remedy}"));
-    Ok(ExitCode::from(code))
+    code
 }

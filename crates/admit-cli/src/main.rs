@@ -1,15 +1,21 @@
 //! The `admit` command.
 
 mod args;
+mod children;
 mod control;
 mod gate;
+mod guard;
 mod job;
+mod leased;
 mod nesting;
 mod run;
 mod screen;
 mod status;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::Parser;
 
@@ -23,15 +29,31 @@ const FAILED: u8 = 125;
 type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    let is_guard = arguments.next().is_some_and(|name| name == guard::NAME);
+    let result = if is_guard { guard::main(arguments) } else { command() };
+    result.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
+            screen::say(screen::without_urls(&error.to_string()));
+        }
+        ExitCode::from(FAILED)
+    })
+}
+
+fn command() -> Result {
     let Args { scope, action } = match Args::try_parse() {
         Ok(args) => args,
         Err(error) => {
-            let _ = error.print();
+            let text = error.to_string();
+            let _ = match screen::without_urls(&text) {
+                clean if clean == text => error.print(),
+                clean => io::stderr().write_all(clean.as_bytes()),
+            };
             // clap's 2 could be taken for the job's own status.
-            return ExitCode::from(if error.use_stderr() { FAILED } else { 0 });
+            return Ok(ExitCode::from(if error.use_stderr() { FAILED } else { 0 }));
         }
     };
-    let result = match action {
+    match action {
         Action::Run(options) => run::run(&scope, options),
         Action::Status { name, json, watch } => status::show(&scope, name.as_deref(), json, watch),
         Action::Limit { name, limit, per_key } => control::limit(&scope, &name, limit, per_key),
@@ -40,14 +62,5 @@ fn main() -> ExitCode {
         Action::Evict { name, ticket } => control::evict(&scope, &name, ticket),
         Action::Remove { name } => control::remove(&scope, &name),
         Action::Completions { shell } => args::completions(shell),
-    };
-    result.unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_none_or(|e| e.kind() != std::io::ErrorKind::BrokenPipe)
-        {
-            screen::say(error);
-        }
-        ExitCode::from(FAILED)
-    })
+    }
 }

@@ -3,7 +3,7 @@
 use std::{
     path::Path,
     process::{Command, ExitCode},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use admit::{__scope::printable, Reason, Refusal};
@@ -12,13 +12,19 @@ use admit_host::{Error, FailureKind, Status};
 use crate::{
     Result,
     args::{Run, Scope},
-    gate::{Ask, Gate, Permit},
+    gate::{Ask, Gate, Permit, Setup},
     job::{self, Signals},
-    nesting,
+    leased, nesting,
     screen::{bound, say, with_progress},
 };
 
 pub(crate) fn run(scope: &Scope, options: Run) -> Result {
+    if scope.redis().is_none() && (options.lease.is_some() || options.replicas.is_some()) {
+        return Err(
+            "--lease and --replicas are for a cluster gate; add --redis URL, or leave them out"
+                .into(),
+        );
+    }
     let (gate, permit) = loop {
         match admit(scope, &options) {
             Ok(admitted) => break admitted,
@@ -34,33 +40,44 @@ pub(crate) fn run(scope: &Scope, options: Run) -> Result {
             },
         }
     };
-    let mut command = Command::new(&options.command[0]);
-    command
-        .args(&options.command[1..])
-        .env(nesting::VARIABLE, nesting::with_ticket(&gate, permit.ticket()));
+    let variable = (nesting::VARIABLE, nesting::with_ticket(&gate, permit.ticket()));
     let ending = match permit {
         Permit::Host(permit) => {
-            let signals = Signals::take_over(&mut command)?;
+            let mut command = Command::new(&options.command[0]);
+            let signals = Signals::take_over(command.args(&options.command[1..]).envs([variable]))?;
             match permit.spawn(command) {
                 Ok(mut child) => signals.wait(&mut child)?,
-                Err(error) => return job::not_started(&options.command[0], error),
+                Err(error) => return Ok(job::not_started(&options.command[0], error).into()),
             }
         }
+        Permit::Cluster(permit, lease) => {
+            let ending = leased::run(&permit, lease, &options.command, variable)?.ok_or_else(|| {
+                format!(
+                    "{}: the job was ended, since its lease was lost: it was evicted, or Redis forgot it \
+                     or was out of reach; a longer --lease outlasts a longer outage",
+                    options.name
+                )
+            })?;
+            if let Err(failure) = permit.release().blocking() {
+                say(format_args!("the slot stays taken until its lease ends: {failure}"));
+            }
+            ending
+        }
     };
-    Ok(job::end_like(ending))
+    Ok(job::end_like(ending).into())
 }
 
 fn admit(scope: &Scope, options: &Run) -> Result<(Gate, Permit)> {
     let name = &options.name;
-    let gate =
-        Gate::find(scope, name, options.limit, options.per_key).map_err(|failure| match failure
-            .kind()
-        {
+    let (start, &Run { limit, per_key, lease, replicas, timeout, .. }) = (Instant::now(), options);
+    let gate = Gate::find(scope, name, Setup { limit, per_key, lease, replicas, timeout })
+        .map_err(|failure| match failure.kind() {
             FailureKind::NotFound if options.limit.is_none() => {
                 format!("{failure}, as in `--limit 4`")
             }
             _ => failure.to_string(),
         })?;
+    gate.warning().into_iter().for_each(say);
     mention_stored_settings(&gate, options)?;
 
     // Only the program's name: arguments may hold secrets.
@@ -70,7 +87,9 @@ fn admit(scope: &Scope, options: &Run) -> Result<(Gate, Permit)> {
         weight: options.weight,
         key: options.key.as_deref(),
         label: options.label.as_deref().unwrap_or(&program),
-        timeout: (!options.no_wait).then(|| options.timeout.unwrap_or(Duration::MAX)),
+        timeout: (!options.no_wait).then(|| {
+            timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(start.elapsed()))
+        }),
     };
     if ask.timeout.is_some_and(|timeout| !timeout.is_zero()) {
         nesting::check(&gate, name, &ask)?;

@@ -30,6 +30,8 @@ pub(crate) fn with_progress<T>(
     thread::scope(|scope| {
         // Without the thread there is no line, and nothing worse.
         let _ = thread::Builder::new().spawn_scoped(scope, move || {
+            // Signals are for the thread that waits.
+            let _ = nix::sys::signal::SigSet::all().thread_block();
             let mut shown = false;
             while waiting.recv_timeout(Duration::from_millis(300)) == Err(RecvTimeoutError::Timeout)
             {
@@ -37,7 +39,7 @@ pub(crate) fn with_progress<T>(
                 let foreground = nix::unistd::tcgetpgrp(stderr())
                     .ok()
                     .is_none_or(|group| group == nix::unistd::getpgrp());
-                if foreground && let Some(line) = gate.status().ok().and_then(&describe) {
+                if foreground && let Some(line) = gate.glance().and_then(&describe) {
                     // Wrapping is off while it is written, so that it stays one line.
                     let _ = stderr()
                         .write_all(format!("\r\x1b[K\x1b[?7ladmit: {line}\x1b[?7h").as_bytes());
@@ -57,4 +59,22 @@ pub(crate) fn with_progress<T>(
 /// A limit or a cap, as it is typed.
 pub(crate) fn bound(bound: usize) -> String {
     if bound == admit::UNLIMITED { "unlimited".into() } else { bound.to_string() }
+}
+
+/// An error may quote a misplaced argument, and a URL may hold a password.
+pub(crate) fn without_urls(text: &str) -> String {
+    let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+    arguments.fold(text.into(), |text: String, argument| {
+        let Some((_, secret)) =
+            argument.split_once("://").filter(|_| argument.contains(['@', '?']))
+        else {
+            return text;
+        };
+        // A long one is quoted only in part.
+        let starts = (1..=secret.len()).rev().filter_map(|length| secret.get(..length));
+        let quoted = starts
+            .take_while(|start| start.len() > 4)
+            .find(|start| text.contains(&format!("://{start}")));
+        quoted.map_or(text.clone(), |start| text.replace(&format!("://{start}"), "://***"))
+    })
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     FAILED, Result,
     args::Scope,
-    gate::Gate,
+    gate::{Gate, Setup},
     screen::{bound, say},
 };
 
@@ -22,8 +22,9 @@ const BAR: usize = 20;
 
 pub(crate) fn show(scope: &Scope, name: Option<&str>, json: bool, watch: bool) -> Result {
     let one = name
-        .map(|name| Gate::find(scope, name, None, None).map(|gate| (name, gate)))
+        .map(|name| Gate::find(scope, name, Setup::default()).map(|gate| (name, gate)))
         .transpose()?;
+    one.iter().filter_map(|(_, gate)| gate.warning()).for_each(say);
     loop {
         let (gates, code) = match &one {
             Some((name, gate)) => (vec![(name.to_string(), gate.status()?)], ExitCode::SUCCESS),
@@ -55,7 +56,7 @@ pub(crate) fn show(scope: &Scope, name: Option<&str>, json: bool, watch: bool) -
 fn read_all(scope: &Scope) -> Result<(Vec<(String, Status)>, ExitCode)> {
     let (mut gates, mut code) = (Vec::new(), ExitCode::SUCCESS);
     for name in Gate::names(scope)? {
-        match Gate::find(scope, &name, None, None).and_then(|gate| gate.status()) {
+        match Gate::find(scope, &name, Setup::default()).and_then(|gate| gate.status()) {
             Ok(status) => gates.push((name, status)),
             Err(failure) if failure.kind() == FailureKind::NotFound => {}
             Err(failure) => {
@@ -76,12 +77,9 @@ fn to_json(name: &str, status: &Status) -> Value {
             "age_seconds": age,
         })
     };
-    // Many readers of JSON would round `usize::MAX`.
-    let bound = |bound: usize| json!((bound != UNLIMITED).then_some(bound));
     let mut object = json!(status.stats);
     object["name"] = name.into();
-    object["limit"] = bound(status.stats.limit);
-    object["per_key"] = bound(status.per_key);
+    object["per_key"] = (status.per_key != UNLIMITED).then_some(status.per_key).into();
     object["closed"] = status.closed.into();
     object["holders"] = status.holders.iter().map(entry).collect();
     object["waiters"] = status.waiters.iter().map(entry).collect();

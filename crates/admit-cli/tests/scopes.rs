@@ -66,9 +66,9 @@ trait Scope {
     }
 }
 
-/// Implements [`Scope`]. `$finish` completes a call that is no request, and `$refusal` unwraps an error.
+/// Implements [`Scope`]. `$now` and `$finish` complete a `now()` and a call that is no request, and `$refusal` unwraps an error.
 macro_rules! scope {
-    ($type:ty, |$gate:ident, $key:ident| $request:expr, $finish:expr, $refusal:expr) => {
+    ($type:ty, |$gate:ident, $key:ident| $request:expr, $now:expr, $finish:expr, $refusal:expr) => {
         const _: () = {
             macro_rules! request {
                 ($self:ident, $ask:ident) => {{
@@ -91,7 +91,7 @@ macro_rules! scope {
             }
             impl Scope for $type {
                 fn now(&self, ask: Ask) -> Answer {
-                    answer!(request!(self, ask).now())
+                    answer!($now(request!(self, ask).now()))
                 }
                 fn blocking(&self, ask: Ask) -> Answer {
                     answer!(request!(self, ask).blocking())
@@ -129,12 +129,21 @@ scope!(
     admit::Gate<Option<&'static str>>,
     |gate, key| gate.acquire_for(key).into_owned(),
     std::convert::identity,
+    std::convert::identity,
     |r| r
 );
 scope!(
     admit_host::HostGate,
     |gate, key| key.map_or(gate.acquire(), |key| gate.acquire_for(key)),
+    std::convert::identity,
     Result::unwrap,
+    refusal
+);
+scope!(
+    admit_redis::ClusterGate,
+    |gate, key| key.map_or(gate.acquire(), |key| gate.acquire_for(key)),
+    admit_redis::Acquire::blocking,
+    |call| admit_redis::Call::blocking(call).unwrap(),
     refusal
 );
 
@@ -275,6 +284,14 @@ macro_rules! scenarios {
             fn on_a_host() {
                 let dir = tempfile::tempdir().unwrap();
                 super::$name(admit_host::HostGate::builder("g").limit(3).per_key(2).dir(dir.path()).build().unwrap());
+            }
+
+            #[test]
+            fn in_a_cluster() {
+                let server = admit_testkit::Server::start();
+                // So long a lease that only a wake-up can move a waiter.
+                let builder = admit_redis::ClusterGate::builder("g").limit(3).per_key(2).lease(super::LONG);
+                super::$name(builder.connect(server.url()).blocking().unwrap());
             }
         }
     )*};

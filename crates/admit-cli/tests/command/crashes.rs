@@ -24,7 +24,6 @@ use crate::{
 };
 
 /// Kills the command as it enters its `step`th system call. Returns whether it got that far.
-#[expect(clippy::zombie_processes, reason = "`waitpid` reaps it")]
 fn kill_at(step: usize, mut command: Command) -> bool {
     // SAFETY: there is no safe way to run code between fork and exec. This is one system call.
     unsafe { command.pre_exec(|| Ok(ptrace::traceme()?)) };

@@ -46,7 +46,8 @@ fn signals_are_forwarded_and_the_wrapper_dies_by_its_jobs(site: &Site) {
     }
     assert_eq!(site.status()["in_use"], 0);
 
-    let show = ["grep", "-E", "Sig(Ign|Blk)", "/proc/self/status"];
+    // Signals 1 to 32. The C library has uses of its own for the next.
+    let show = ["sed", "-nE", r"s/(SigIgn|SigBlk):\s*.{8}/\1 /p", "/proc/self/status"];
     let under_env = |wrapper: &[&str]| {
         expect(
             0,
@@ -57,6 +58,7 @@ fn signals_are_forwarded_and_the_wrapper_dies_by_its_jobs(site: &Site) {
         )
     };
     assert_eq!(under_env(&[ADMIT, "run", "g", "--"]), under_env(&[]));
+    assert!(under_env(&[]).contains("SigBlk 00000800"));
 }
 
 fn a_terminal_shows_the_place_in_line_and_its_ctrl_c_arrives_once(site: &Site) {

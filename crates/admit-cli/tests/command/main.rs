@@ -3,5 +3,6 @@
 mod crashes;
 mod faults;
 mod jobs;
+mod leases;
 mod operating;
 mod support;

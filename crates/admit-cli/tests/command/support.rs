@@ -5,10 +5,10 @@ use std::{
     ops::{Deref, DerefMut},
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
-    time::{Duration, Instant},
 };
 
 use admit_host::HostGate;
+pub(crate) use admit_testkit::{until, within};
 use nix::{sys::signal::Signal, unistd::Pid};
 
 pub(crate) const ADMIT: &str = env!("CARGO_BIN_EXE_admit");
@@ -25,6 +25,10 @@ pub(crate) struct Process(pub(crate) Child);
 impl Site {
     pub(crate) fn new() -> Self {
         Self { dir: tempfile::tempdir().unwrap(), redis: None }
+    }
+
+    pub(crate) fn on(url: String) -> Self {
+        Self { redis: Some(url), ..Self::new() }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -141,33 +145,25 @@ impl Drop for Process {
     }
 }
 
-#[track_caller]
-pub(crate) fn until(condition: impl FnMut() -> bool) {
-    assert!(within(Duration::from_secs(30), condition), "the condition never came true");
-}
-
-pub(crate) fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !condition() {
-        if start.elapsed() > time {
-            return false;
-        }
-        std::thread::sleep(Duration::from_micros(500));
-    }
-    true
-}
-
 pub(crate) fn is_running(pid: Pid) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-/// Makes a test of each function, on a host gate.
+/// Makes a test of each function, on a host gate and on a cluster gate.
 macro_rules! in_each_scope {
     ($($test:ident),*) => {
         mod host {
             $(#[test]
             fn $test() {
                 super::$test(&crate::support::Site::new());
+            })*
+        }
+
+        mod cluster {
+            $(#[test]
+            fn $test() {
+                let server = admit_testkit::Server::start();
+                super::$test(&crate::support::Site::on(server.url()));
             })*
         }
     };

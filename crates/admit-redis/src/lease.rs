@@ -1,0 +1,62 @@
+//! How long a holder may go on, by its own clock.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use event_listener::Event;
+
+/// The holder's side of a lease. Once it is over, nothing revives it.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    until: Mutex<Option<Instant>>,
+    over: Event,
+}
+
+/// The driver's hold on a lease, which ends with it: a driver that dies leaves nobody running.
+pub(crate) struct Keeper(pub(crate) Arc<Lease>);
+
+impl Lease {
+    fn until(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.until.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// It reads the clock itself, so it is right at once in a process that was stopped.
+    pub(crate) fn remaining(&self) -> Duration {
+        self.until().map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) async fn over(self: Arc<Self>) {
+        let listener = self.over.listen();
+        if !self.remaining().is_zero() {
+            listener.await;
+        }
+    }
+}
+
+impl Keeper {
+    pub(crate) fn new(until: Instant) -> Self {
+        Self(Arc::new(Lease { until: Mutex::new(Some(until)), over: Event::new() }))
+    }
+
+    pub(crate) fn until(&self) -> Option<Instant> {
+        *self.0.until()
+    }
+
+    /// Returns whether it came in time.
+    pub(crate) fn extend(&self, to: Instant) -> bool {
+        let mut until = self.0.until();
+        *until = until.filter(|&until| Instant::now() < until).map(|_| to);
+        until.is_some()
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        *self.0.until() = None;
+        // A waker is someone else's code, and must not take the other leases down.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.0.over.notify(usize::MAX)));
+    }
+}

@@ -1,0 +1,89 @@
+//! One limit for a fleet, on Redis or Valkey 7.0 or later.
+//!
+//! A [`ClusterGate`] serves its waiters in order, and the server wakes them. A [`Permit`] is a lease
+//! that renews itself, so a process that dies gives up its units within one lease.
+//!
+//! ```
+//! # let server = admit_testkit::Server::start();
+//! # let url = server.url();
+//! # async fn call_vendor() {}
+//! # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+//! use std::time::Duration;
+//! use admit_redis::ClusterGate;
+//!
+//! let gate = ClusterGate::builder("vendor").limit(20).per_key(3).connect(&url).await?;
+//! let permit = gate.acquire_for("acme").timeout(Duration::from_secs(5)).await?;
+//! tokio::select! {
+//!     () = call_vendor() => {}
+//!     () = permit.lost() => eprintln!("the lease is lost, so the call was stopped"),
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Everything works on any executor, and on a plain thread by `blocking()`.
+//!
+//! # The promise
+//!
+//! While the server keeps its data, the permits that are not [lost](Permit::lost) never weigh more
+//! than the limit. If a restart or a failover forgets some of them, new permits can overlap those
+//! until their holders reach the server again, and for one lease at most. A replaced primary that
+//! clients can still reach is a second gate for as long as they use it; [`Builder::replicas`] shuts it.
+//!
+//! # Errors and readings
+//!
+//! [`Error`] keeps a refusal apart from a [`Failure`], and an outage is always the second. Those two,
+//! [`FailureKind`], [`Status`], [`Entry`] and [`Drain`] are the very types that `admit-host` has, so
+//! one piece of code serves both.
+//!
+//! ```
+//! # let mut server = admit_testkit::Server::start();
+//! # let url = server.url();
+//! use std::time::Duration;
+//! use admit_redis::{ClusterGate, Error, FailureKind};
+//!
+//! let gate = ClusterGate::builder("vendor").limit(20).connect(&url).blocking()?;
+//! # server.kill();
+//! // ... the server goes down ...
+//! match gate.acquire().timeout(Duration::from_millis(100)).blocking() {
+//!     Err(Error::Failed(failure)) => assert_eq!(failure.kind(), FailureKind::Unavailable),
+//!     other => panic!("{other:?}"),
+//! }
+//! # Ok::<(), admit_redis::Failure>(())
+//! ```
+//!
+//! # Features
+//!
+//! | feature | default | what it adds |
+//! |---|---|---|
+//! | `tls` | yes | `rediss://`, by the rustls provider that your program has installed |
+//! | `ring` | no | installs ring as that provider, if there is none at the first such connection |
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod book;
+mod builder;
+mod call;
+mod driver;
+mod gate;
+mod lease;
+mod link;
+mod permit;
+mod request;
+mod script;
+mod server;
+mod ticket;
+
+#[doc(inline)]
+pub use admit::__scope::{Drain, Drained, Entry, Error, Failure, FailureKind, Status};
+pub use admit::{Reason, Refusal, Stats, UNLIMITED};
+
+pub use self::{
+    builder::Builder,
+    call::{Call, Reply},
+    gate::ClusterGate,
+    permit::Permit,
+    request::{Acquire, Request},
+};

@@ -1,0 +1,88 @@
+#!lua flags=allow-oom
+-- The gate's script is this file, line.lua and operations.lua, joined. This part reads and writes
+-- the keys; docs/cluster.md has their layout. A server that is out of memory must still release.
+
+local GATE, TICKETS, LEASES, LINE, READY, GRANTED, USAGE = unpack(KEYS)
+local FORMAT, NEVER = '1', 2 ^ 52
+local call, format = redis.call, string.format
+
+-- Only the server's clock decides anything.
+local clock = call('TIME')
+local micros = clock[1] * 1000000 + clock[2]
+local now = math.floor(micros / 1000)
+
+-- Each command that a script runs costs more than the rest of its work, so all that every call needs
+-- is one field. Its words are named here.
+local stored = call('HMGET', GATE, 'format', 'state')
+local changed, limit, per_key, closed -- the settings, and when they were last changed
+local in_use, tickets, waiting, admitted, last_ticket, last_token
+local earliest -- no lease ends before this
+local present -- how many of the other keys exist
+local sweep -- where in LINE a change of settings has yet to be applied from, or ''
+
+local function load_state()
+  local a, b, c, d, e, f, g, h, i, j, k, l, rest = (stored[2] or ''):match(
+    '^(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (.*)$')
+  if not a then return false end
+  changed, limit, per_key, closed, in_use, tickets, waiting = a + 0, b + 0, c + 0, d + 0, e + 0, f + 0, g + 0
+  admitted, last_ticket, last_token, earliest, present, sweep = h + 0, i + 0, j + 0, k + 0, l + 0, rest
+  return true
+end
+
+local function save_state()
+  call('HSET', GATE, 'state', format('%d %d %d %d %d %d %d %d %d %d %d %d ', changed, limit, per_key, closed,
+    in_use, tickets, waiting, admitted, last_ticket, last_token, earliest, present) .. sweep)
+end
+
+local function count_keys()
+  return call('EXISTS', TICKETS, LEASES, LINE, READY, GRANTED, USAGE)
+end
+
+-- Every write to LINE, READY, GRANTED or USAGE goes through here, since it may make or end that key.
+local indexed = false
+local function index(...)
+  indexed = true
+  return call(...)
+end
+
+local function lease(id, ends)
+  earliest = math.min(earliest, ends)
+  call('ZADD', LEASES, format('%d', ends), id)
+end
+
+local function find_earliest()
+  earliest = (call('ZRANGE', LEASES, '0', '0', 'WITHSCORES')[2] or NEVER) + 0
+end
+
+local function count(total)
+  call('HINCRBY', GATE, total, '1')
+end
+
+local function load(id)
+  local text = call('HGET', TICKETS, id)
+  if not text then return nil end
+  local state, number, weight, since, token, key, note =
+    text:match('^([%l_]+)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
+  if not state then error({ err = 'DAMAGED one of its tickets cannot be read' }) end
+  return { id = id, state = state, number = number + 0, weight = weight + 0, since = since + 0,
+    token = token + 0, key = key, note = note }
+end
+
+local function save(t)
+  call('HSET', TICKETS, t.id,
+    format('%s\t%d\t%d\t%d\t%d\t', t.state, t.number, t.weight, t.since, t.token) .. t.key .. '\t' .. t.note)
+end
+
+-- The units that a key has, and its holders and waiters. The empty key stands for no key.
+local function usage(key)
+  local units, members = (call('HGET', USAGE, key) or '0\t0'):match('^(%d+)\t(%d+)$')
+  if not units then error({ err = 'DAMAGED the usage of one of its keys cannot be read' }) end
+  return units + 0, members + 0
+end
+
+local function add_usage(key, more_units, more_members)
+  local units, members = usage(key)
+  if members + more_members == 0 then return index('HDEL', USAGE, key) end
+  index('HSET', USAGE, key, format('%d\t%d', units + more_units, members + more_members))
+end
+

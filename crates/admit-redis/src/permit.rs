@@ -1,0 +1,134 @@
+//! The right to run, for as long as its lease lasts.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_channel::oneshot;
+
+use crate::{
+    Call, ClusterGate, Failure, FailureKind,
+    book::Message,
+    driver,
+    ticket::{Grant, RELEASED},
+};
+
+/// A ticket as its owner has it. Dropping it takes the ticket out of the gate.
+pub(crate) struct Claim {
+    pub(crate) gate: ClusterGate,
+    pub(crate) serial: u64,
+    pub(crate) weight: usize,
+    /// What a drop would count as, unless the ticket has left already.
+    pub(crate) ending: Option<&'static str>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(ending) = self.ending {
+            self.gate.handle.send(Message::Leave(self.serial, ending, None));
+        }
+    }
+}
+
+/// Units of a cluster gate, on a lease that the gate's thread renews. A drop releases them at once,
+/// without waiting for the server.
+///
+/// ```
+/// # let server = admit_testkit::Server::start();
+/// # let url = server.url();
+/// let gate = admit_redis::ClusterGate::builder("leader").limit(1).connect(&url).blocking()?;
+/// let first = gate.acquire().blocking()?;
+/// let token = first.token();
+/// first.release().blocking()?;
+/// assert!(gate.acquire().blocking()?.token() > token);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "dropping a permit releases it at once, so the work runs with no bound"]
+pub struct Permit {
+    claim: Claim,
+    grant: Grant,
+}
+
+impl Permit {
+    pub(crate) fn new(mut claim: Claim, grant: Grant) -> Self {
+        claim.ending = Some(RELEASED);
+        Self { claim, grant }
+    }
+
+    /// The units held.
+    pub fn weight(&self) -> usize {
+        self.claim.weight
+    }
+
+    /// Whether the request had to wait.
+    pub fn queued(&self) -> bool {
+        self.grant.queued
+    }
+
+    /// Its number in [`ClusterGate::status`].
+    pub fn ticket(&self) -> u64 {
+        self.grant.ticket
+    }
+
+    /// A fencing token, above that of every earlier admission to this gate.
+    ///
+    /// A store that refuses tokens below the highest that it has seen is safe even from a holder that
+    /// was paused past its lease. Tokens follow the server's clock in microseconds, so they still
+    /// rise after a restart or a failover, unless that clock has gone back.
+    pub fn token(&self) -> u64 {
+        self.grant.token
+    }
+
+    /// Completes when the work must stop: the lease could not be renewed, the server has forgotten
+    /// it, an operator has evicted it, or the permit has been released.
+    ///
+    /// A lease that cannot be renewed is given up with a fifth of it left, before the server could
+    /// give the units to anyone else. Stop the work, then drop the permit.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing, and any number may wait.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
+        Arc::clone(&self.grant.lease).over()
+    }
+
+    /// Whether [`lost`](Self::lost) would complete now. Once true, it stays true.
+    pub fn is_lost(&self) -> bool {
+        self.remaining().is_zero()
+    }
+
+    /// How long until the permit would be [lost](Self::lost), if no more renewals got through.
+    pub fn remaining(&self) -> Duration {
+        self.grant.lease.remaining()
+    }
+
+    /// Releases it as a drop does, and waits until the server has done so.
+    ///
+    /// # Errors
+    ///
+    /// If the server cannot be used. The gate goes on trying, until the lease has run out anyway.
+    pub fn release(self) -> Call<()> {
+        Call::new(async move |timeout| {
+            let (mut claim, (caller, answer)) = (self.claim, oneshot::channel());
+            claim.ending = None;
+            claim.gate.handle.send(Message::Leave(claim.serial, RELEASED, Some((caller, timeout))));
+            answer.await.map_err(|_| driver::gone())?.map(drop)
+        })
+    }
+
+    pub(crate) fn lost_unused(self) -> Failure {
+        let name = self.claim.gate.name();
+        let message =
+            format!("a lease on {name:?} was lost before its permit was taken; ask again");
+        Failure::new(FailureKind::Unavailable, message)
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit")
+            .field("ticket", &self.ticket())
+            .field("weight", &self.weight())
+            .field("queued", &self.queued())
+            .field("token", &self.token())
+            .finish()
+    }
+}

@@ -1,0 +1,131 @@
+//! A request's options and finishers.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use admit::__scope::{Terms, block_on};
+use futures_channel::oneshot::{self, Receiver};
+
+use crate::{
+    ClusterGate, Error, Permit, driver,
+    permit::Claim,
+    ticket::{Asking, CANCELLED, Grant, Ticket},
+};
+
+/// A request for a permit: options, then `.await`, [`blocking`](Self::blocking) or [`now`](Self::now).
+///
+/// When its wait ends it asks the server once more, and allows 250 ms or four round trips for that.
+/// If the server cannot be used it fails, at the end of its wait or sooner: after the
+/// [response timeout](crate::Builder::response_timeout) if it is new, and after a lease if it is in line.
+///
+/// ```
+/// # let server = admit_testkit::Server::start();
+/// # let url = server.url();
+/// let gate = admit_redis::ClusterGate::builder("sync").limit(8).per_key(1).connect(&url).blocking()?;
+/// let _first = gate.acquire_for("acme").label("nightly").blocking()?;
+///
+/// let error = gate.acquire_for("acme").now().blocking().unwrap_err();
+/// assert_eq!(error.refusal().unwrap().reason(), admit_redis::Reason::KeyFull);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a request takes no permit until it is awaited or another finisher is called"]
+pub struct Request {
+    pub(crate) gate: ClusterGate,
+    pub(crate) terms: Terms,
+}
+
+impl Request {
+    admit::__request_options!();
+
+    /// Takes a permit if there is room and no waiter is ahead. It never joins the line, but must ask
+    /// the server, so `.await` it or use [`blocking`](Acquire::blocking).
+    pub fn now(self) -> Acquire {
+        Acquire { request: Some((self, false)), asked: None }
+    }
+
+    /// Blocks this thread until it gets a permit.
+    ///
+    /// # Errors
+    ///
+    /// A refusal, as from [`admit::Request::blocking`], or a failure.
+    pub fn blocking(self) -> Result<Permit, Error> {
+        self.into_future().blocking()
+    }
+}
+
+impl IntoFuture for Request {
+    type Output = Result<Permit, Error>;
+    type IntoFuture = Acquire;
+
+    fn into_future(self) -> Acquire {
+        Acquire { request: Some((self, true)), asked: None }
+    }
+}
+
+/// The future of a [`Request`], on any executor. The gate's thread takes the permit when its turn comes.
+///
+/// # Cancel safety
+///
+/// Dropping it gives up its place in line, or a permit that it has not yet returned.
+///
+/// ```
+/// # let server = admit_testkit::Server::start();
+/// # let url = server.url();
+/// let gate = admit_redis::ClusterGate::builder("vendor").limit(20).connect(&url).blocking()?;
+/// let permit = pollster::block_on(async { gate.try_acquire().await })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a future takes no permit and no place in line until it is polled"]
+pub struct Acquire {
+    /// With whether it may wait.
+    request: Option<(Request, bool)>,
+    asked: Option<(Receiver<Result<Grant, Error>>, Claim)>,
+}
+
+impl Acquire {
+    /// Blocks this thread until it is answered.
+    ///
+    /// # Errors
+    ///
+    /// A refusal or a failure.
+    pub fn blocking(self) -> Result<Permit, Error> {
+        block_on(self)
+    }
+}
+
+impl Future for Acquire {
+    type Output = Result<Permit, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some((Request { gate, terms }, may_wait)) = self.request.take() {
+            terms.check()?;
+            let ((caller, answer), end, weight) =
+                (oneshot::channel(), terms.end_of_wait(), terms.weight);
+            let asking = Asking { terms, may_wait, end, queued: false, closing: false, caller };
+            let serial = gate.handle.open(Ticket::Asking(asking), None);
+            self.asked = Some((answer, Claim { gate, serial, weight, ending: Some(CANCELLED) }));
+        }
+        let (answer, _) = self.asked.as_mut().expect("`Acquire` was polled after it completed");
+        let answer =
+            ready!(Pin::new(answer).poll(cx)).unwrap_or_else(|_| Err(driver::gone().into()));
+        let (_, mut claim) = self.asked.take().expect("it was just polled");
+        // The driver has seen to a request that it ended itself.
+        claim.ending = None;
+        let permit = Permit::new(claim, answer?);
+        // A future that was left unpolled may have lost its lease since.
+        if permit.is_lost() {
+            return Poll::Ready(Err(permit.lost_unused().into()));
+        }
+        Poll::Ready(Ok(permit))
+    }
+}
+
+impl fmt::Debug for Acquire {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Acquire").field("asked", &self.asked.is_some()).finish_non_exhaustive()
+    }
+}

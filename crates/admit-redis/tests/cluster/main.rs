@@ -1,0 +1,9 @@
+//! The cluster gate against real servers. The scenarios that all scopes share are in `admit-cli`.
+
+mod history;
+mod leases;
+mod model;
+mod outages;
+mod storage;
+mod support;
+mod topologies;

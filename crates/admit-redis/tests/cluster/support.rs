@@ -1,0 +1,66 @@
+use std::{
+    pin::Pin,
+    task::{Context, Waker},
+    time::Duration,
+};
+
+use admit_redis::{Acquire, Builder, ClusterGate, Error, FailureKind, Request, Stats};
+pub(crate) use admit_testkit::{Proxy, Server, Toward, Verdict, until, within};
+
+pub(crate) const SHORT: Duration = Duration::from_secs(1);
+/// So long a lease that no renewal or expiry takes part in a test.
+pub(crate) const LONG: Duration = Duration::from_secs(600);
+/// Far longer than anything should take, and far shorter than a renewal of [`LONG`].
+pub(crate) const SOON: Duration = Duration::from_secs(20);
+
+pub(crate) fn builder(limit: usize, lease: Duration) -> Builder {
+    ClusterGate::builder("g").limit(limit).lease(lease)
+}
+
+#[track_caller]
+pub(crate) fn connect(url: &str, limit: usize, lease: Duration) -> ClusterGate {
+    builder(limit, lease).connect(url).blocking().unwrap()
+}
+
+#[track_caller]
+pub(crate) fn stats(gate: &ClusterGate) -> Stats {
+    gate.stats().blocking().unwrap()
+}
+
+pub(crate) fn is_pending(future: &mut (impl Future + Unpin)) -> bool {
+    Pin::new(future).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+}
+
+/// Returns once the request is in line.
+#[track_caller]
+pub(crate) fn queue(gate: &ClusterGate, request: impl FnOnce(&ClusterGate) -> Request) -> Acquire {
+    let (before, mut waiter) = (stats(gate).queued, request(gate).timeout(SOON).into_future());
+    assert!(is_pending(&mut waiter));
+    assert_eq!(stats(gate).queued, before + 1);
+    waiter
+}
+
+#[track_caller]
+pub(crate) fn failure<T>(result: Result<T, impl Into<Error>>, kind: FailureKind) -> String {
+    match result.map(drop).map_err(Into::into) {
+        Err(Error::Failed(failure)) if failure.kind() == kind => failure.to_string(),
+        other => panic!("expected {kind:?}, got {other:?}"),
+    }
+}
+
+pub(crate) fn has(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+/// The limit holds, a waiter is woken, and everything is given back.
+#[track_caller]
+pub(crate) fn hands_off(holding: &ClusterGate, waiting: &ClusterGate) {
+    let held = holding.acquire().timeout(SOON).blocking().unwrap();
+    let (token, waiter) = (held.token(), queue(waiting, ClusterGate::acquire));
+    drop(held);
+    let start = std::time::Instant::now();
+    let next = waiter.blocking().unwrap();
+    assert!(next.token() > token && start.elapsed() < SOON / 2);
+    next.release().blocking().unwrap();
+    assert_eq!(stats(holding).in_use, 0);
+}

@@ -1,0 +1,179 @@
+//! Cluster, Sentinel, replicas, logins and TLS.
+
+use admit_redis::{ClusterGate, FailureKind::Unavailable};
+
+use crate::support::*;
+
+#[test]
+fn gates_on_every_shard_of_a_cluster_work_through_any_node_and_follow_their_slot() {
+    let nodes = Server::cluster();
+    let url =
+        format!("redis://127.0.0.1:{},127.0.0.1:{}", admit_testkit::free_port(), nodes[0].port());
+    let open = |name: &str, url: &str| {
+        ClusterGate::builder(name).limit(1).lease(LONG).connect(url).blocking().unwrap()
+    };
+    // Their slots are 15495, 3300 and 7365.
+    for name in ["a", "b", "c"] {
+        hands_off(&open(name, &url), &open(name, &nodes[1].url()));
+    }
+    assert!(nodes.iter().all(|node| node.ask::<usize>("DBSIZE") == 1));
+    assert_eq!(ClusterGate::names(&url).blocking().unwrap(), ["a", "b", "c"]);
+
+    let (holding, waiting) = (open("b", &url), open("b", &url));
+    let (permit, waiter) =
+        (holding.acquire().blocking().unwrap(), queue(&waiting, ClusterGate::acquire));
+    let [from, to] = [0, 2].map(|n| nodes[n].ask::<String>("CLUSTER MYID"));
+    nodes[2].run(&format!("CLUSTER SETSLOT 3300 IMPORTING {from}"));
+    nodes[0].run(&format!("CLUSTER SETSLOT 3300 MIGRATING {to}"));
+    for key in nodes[0].ask::<Vec<String>>("CLUSTER GETKEYSINSLOT 3300 99") {
+        nodes[0].run(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", nodes[2].port()));
+        failure(holding.stats().timeout(SHORT / 20).blocking(), Unavailable);
+    }
+    nodes.iter().rev().for_each(|node| node.run(&format!("CLUSTER SETSLOT 3300 NODE {to}")));
+    assert!(!permit.is_lost());
+    drop(permit);
+    let start = std::time::Instant::now();
+    assert!(waiter.blocking().unwrap().ticket() == 4 && start.elapsed() < SOON / 2);
+}
+
+#[test]
+fn a_sentinel_failover_keeps_what_a_replica_acknowledged() {
+    let mut primary = Server::start();
+    let (replica, sentinel) = (primary.replica(), primary.sentinel());
+    until(|| {
+        format!("{:?}", sentinel.ask::<redis::Value>("SENTINEL REPLICAS main")).contains("\"ok\"")
+    });
+    let url = format!(
+        "redis+sentinel://127.0.0.1:{},127.0.0.1:{}/main",
+        admit_testkit::free_port(),
+        sentinel.port()
+    );
+    let careful = builder(1, LONG).replicas(1).connect(&url).blocking().unwrap();
+    let gate = connect(&url, 1, LONG);
+    let mut waiter = gate.acquire().into_future();
+    let permit = careful.acquire().blocking().unwrap();
+    assert!(is_pending(&mut waiter));
+    assert_eq!(ClusterGate::names(&url).blocking().unwrap(), ["g"]);
+    until(|| stats(&gate).waiting == 1);
+
+    primary.kill();
+    until(|| gate.stats().blocking().is_ok_and(|stats| stats.waiting == 1));
+    assert!(replica.ask::<String>("INFO replication").contains("role:master"));
+    assert!(is_pending(&mut waiter) && !permit.is_lost());
+    let token = permit.token();
+    drop(permit);
+    assert!(waiter.blocking().unwrap().token() > token);
+    // The new primary has no replica.
+    assert!(failure(careful.acquire().blocking(), Unavailable).contains("0 of 1 replicas"));
+    until(|| stats(&gate).in_use == 0);
+
+    let misnamed = builder(1, LONG).connect(url.replace("main", "other")).blocking();
+    assert!(failure(misnamed, Unavailable).contains("no primary has the URL's name"));
+}
+
+#[test]
+fn a_replica_admits_nobody_and_the_primary_beside_it_is_found() {
+    let primary = Server::start();
+    let replica = primary.replica();
+    assert!(
+        failure(builder(1, LONG).connect(replica.url()).blocking(), Unavailable)
+            .contains("replica")
+    );
+    let gate = connect(&format!("{},127.0.0.1:{}", replica.url(), primary.port()), 1, LONG);
+    hands_off(&gate, &gate);
+}
+
+#[test]
+fn passwords_and_acls_work_and_no_password_is_ever_shown() {
+    const SECRET: &str = "s3cret/@?";
+    let server = Server::start();
+    let commands = "+eval +evalsha +ssubscribe +spublish +time +del +exists +@hash +@sortedset";
+    for (user, rules) in [
+        ("least", &*format!("~admit:* &admit:* {commands}")),
+        ("deaf", &format!("~admit:* {commands}")),
+        ("partial", &format!("~admit:* &admit:* {commands} -zrem")),
+        ("keyless", "&* +@all"),
+    ] {
+        server.run(&format!("ACL SETUSER {user} on >{SECRET} {rules}"));
+    }
+    let url = |login: &str| server.url().replace("//", &format!("//{login}@"));
+    let refused = |login: &str| {
+        let error = builder(1, LONG).connect(url(login)).blocking().unwrap_err();
+        assert!(!format!("{error} {error:?}").contains("s3cret"));
+        error.to_string()
+    };
+    for user in ["deaf", "partial", "keyless"] {
+        assert!(refused(&format!("{user}:{SECRET}")).contains(commands));
+    }
+    assert_eq!(server.ask::<usize>("DBSIZE"), 0);
+    server.run(&format!("CONFIG SET requirepass {SECRET}"));
+    for login in ["", ":s3cret", "least:s3cret"] {
+        assert!(refused(login).contains("user and password"), "{}", refused(login));
+    }
+    let gate = connect(&url(&format!("least:{SECRET}")), 1, LONG);
+    hands_off(&gate, &connect(&url(":s3cret%2F%40%3F"), 1, LONG));
+    assert!(!format!("{gate:?} {:?}", gate.acquire()).contains("s3cret"));
+
+    // It quotes the arguments of a command that it does not know.
+    let old = Server::with("rename-command HELLO \"\"");
+    let error = builder(1, LONG).connect(old.url().replace("//", "//:s3cret@")).blocking();
+    let error = failure(error, Unavailable);
+    assert!(error.contains("7.0 or later") && !error.contains("s3cret"), "{error}");
+}
+
+#[test]
+fn databases_and_sockets() {
+    let server = Server::with("unixsocket socket");
+    let by_socket = connect(&format!("unix://{}/socket?db=3", server.dir().display()), 1, LONG);
+    hands_off(&by_socket, &connect(&format!("{}/3", server.url()), 9, LONG));
+    assert_eq!(server.ask::<usize>("DBSIZE"), 0);
+}
+
+#[cfg(feature = "ring")]
+#[test]
+fn tls_checks_the_server_and_can_prove_the_client() {
+    let (dir, port) = (tempfile::tempdir().unwrap(), admit_testkit::free_port());
+    let new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    for words in [
+        "-subj /CN=ca -keyout ca.key -out ca.pem",
+        "-subj /CN=leaf -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ] {
+        let mut openssl = std::process::Command::new("openssl");
+        let made = openssl.args(new.split(' ').chain(words.split(' '))).current_dir(&dir).output();
+        assert!(made.expect("openssl is missing; scripts/test fetches it").status.success());
+    }
+    let dir = dir.path().display();
+    let _server = Server::with(&format!(
+        "tls-port {port}\ntls-cert-file {dir}/cert.pem\ntls-key-file {dir}/key.pem\ntls-ca-cert-file {dir}/ca.pem"
+    ));
+    let (url, own) =
+        (format!("rediss://127.0.0.1:{port}"), format!("cert={dir}/cert.pem&key={dir}/key.pem"));
+    let gate = connect(&format!("{url}?ca={dir}/ca.pem&{own}"), 1, LONG);
+    hands_off(&gate, &gate);
+    let refused = |url: String| failure(builder(1, LONG).connect(url).blocking(), Unavailable);
+    assert!(refused(format!("{url}?{own}")).contains("option ca"));
+    refused(format!("{url}?ca={dir}/ca.pem"));
+}
+
+#[test]
+fn a_primary_that_sentinel_has_replaced_is_left_although_it_still_answers() {
+    let (old, new) = (Server::start(), Server::start());
+    let sentinel = old.sentinel();
+    let gate =
+        connect(&format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port()), 1, 4 * SHORT);
+    let permit = gate.acquire().blocking().unwrap();
+    // Unlike a failover, this never tells the old primary.
+    let renamed = format!("SENTINEL MONITOR main 127.0.0.1 {} 1", new.port());
+    ["SENTINEL REMOVE main", &renamed].into_iter().for_each(|command| sentinel.run(command));
+    until(|| permit.is_lost());
+    assert_eq!(stats(&connect(&new.url(), 1, LONG)).in_use, 1);
+}
+
+#[test]
+fn a_refusal_needs_no_replica_and_is_counted_once() {
+    let server = Server::start();
+    let gate = builder(0, LONG).replicas(1).connect(server.url()).blocking().unwrap();
+    assert!(gate.try_acquire().blocking().unwrap_err().refusal().is_some());
+    assert_eq!(stats(&gate).refused_total(), 1);
+}

@@ -1,0 +1,112 @@
+//! A TCP proxy that drops, delays and cuts traffic.
+
+use std::{
+    fmt,
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{Arc, Mutex, Weak},
+    thread,
+    time::Duration,
+};
+
+use crate::Server;
+
+/// Which way some bytes are going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Toward {
+    /// A command.
+    Server,
+    /// A reply or a message.
+    Client,
+}
+
+/// What becomes of them.
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict {
+    /// They go through.
+    Pass,
+    /// They go through after this long, and hold up those behind them.
+    Delay(Duration),
+    /// They and all that follow them on their connection vanish, and it stays open.
+    Drop,
+    /// Their connection is closed in their place.
+    Cut,
+}
+
+type Rule = Box<dyn FnMut(Toward, &mut [u8]) -> Verdict + Send>;
+
+/// Stands in front of a [`Server`].
+pub struct Proxy {
+    port: u16,
+    rule: Arc<Mutex<Rule>>,
+}
+
+impl Proxy {
+    /// It passes everything, until it is given a rule.
+    pub fn new(server: &Server) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
+        let (port, target) = (listener.local_addr().expect("a port").port(), server.port());
+        let rule: Arc<Mutex<Rule>> = Arc::new(Mutex::new(Box::new(|_, _| Verdict::Pass)));
+        let weak = Arc::downgrade(&rule);
+        thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| weak.strong_count() > 0) {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
+                let (client, server) = (Arc::new(client), Arc::new(server));
+                for (from, to, toward) in
+                    [(&client, &server, Toward::Server), (&server, &client, Toward::Client)]
+                {
+                    let (from, to, rule) = (Arc::clone(from), Arc::clone(to), weak.clone());
+                    thread::spawn(move || relay(&from, &to, toward, &rule));
+                }
+            }
+        });
+        Self { port, rule }
+    }
+
+    /// The server's URL, by way of this.
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Has `rule` judge each read from now on. It may change the bytes too.
+    pub fn rule(&self, rule: impl FnMut(Toward, &mut [u8]) -> Verdict + Send + 'static) {
+        *self.rule.lock().expect("no rule panics") = Box::new(rule);
+    }
+
+    /// Gives everything one verdict.
+    pub fn all(&self, verdict: Verdict) {
+        self.rule(move |_, _| verdict);
+    }
+}
+
+fn relay(mut from: &TcpStream, mut to: &TcpStream, toward: Toward, rule: &Weak<Mutex<Rule>>) {
+    let (mut buffer, mut dropping) = (vec![0; 1 << 16], false);
+    let _ = to.set_nodelay(true);
+    while let (Ok(count @ 1..), Some(rule)) = (from.read(&mut buffer), rule.upgrade()) {
+        let verdict = rule.lock().expect("no rule panics")(toward, &mut buffer[..count]);
+        match verdict {
+            Verdict::Pass => {}
+            Verdict::Delay(time) => thread::sleep(time),
+            Verdict::Drop => dropping = true,
+            Verdict::Cut => break,
+        }
+        if !dropping && to.write_all(&buffer[..count]).is_err() {
+            break;
+        }
+    }
+    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        // The listener wakes, and finds the rule gone.
+        self.rule = Arc::new(Mutex::new(Box::new(|_, _| Verdict::Cut)));
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Proxy").field("port", &self.port).finish_non_exhaustive()
+    }
+}
