@@ -65,3 +65,33 @@ pub fn bars(file: &str, title: &str, series: &[&str], groups: &[Group]) -> Resul
     }
     Ok(area.present()?)
 }
+
+/// A name, and its points.
+pub type Series = (String, Vec<(f64, f64)>);
+
+/// Draws one panel of lines over time for each title, one above the other.
+pub fn lines(file: &str, panels: &[(String, Vec<Series>)]) -> Result {
+    let path = path(file);
+    let area = SVGBackend::new(&path, (WIDTH, 230 * panels.len() as u32)).into_drawing_area();
+    area.fill(&WHITE)?;
+    for (area, (title, series)) in area.split_evenly((panels.len(), 1)).iter().zip(panels) {
+        let points = || series.iter().flat_map(|(_, points)| points);
+        let (end, top) = points().fold((0.0_f64, 0.0_f64), |(x, y), p| (x.max(p.0), y.max(p.1)));
+        let mut builder = ChartBuilder::on(area);
+        builder.caption(title, FONT).margin(10).x_label_area_size(32).y_label_area_size(45);
+        let mut chart = builder.build_cartesian_2d(0.0..end, 0.0..1.25 * top)?;
+        let plain = |value: &f64| value.to_string();
+        let mut mesh = chart.configure_mesh();
+        mesh.max_light_lines(0).y_labels(6).x_label_formatter(&plain).y_label_formatter(&plain);
+        mesh.x_desc("seconds").draw()?;
+        for ((name, points), colour) in series.iter().zip(COLOURS) {
+            let (style, points) =
+                (colour.stroke_width(2), points.iter().filter(|p| p.1.is_finite()));
+            let line = chart.draw_series(LineSeries::new(points.copied(), style))?;
+            line.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 16, y)], style));
+        }
+        let mut legend = chart.configure_series_labels();
+        legend.position(SeriesLabelPosition::UpperRight).background_style(WHITE.mix(0.8)).draw()?;
+    }
+    Ok(area.present()?)
+}

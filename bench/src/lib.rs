@@ -2,6 +2,7 @@
 
 pub mod chart;
 pub mod load;
+pub mod simulation;
 pub mod table;
 
 use std::time::Instant;
@@ -50,4 +51,8 @@ mod docs {
     mod readme {}
     #[doc = include_str!("../../docs/middleware.md")]
     mod middleware {}
+    #[doc = include_str!("../../docs/adaptive.md")]
+    mod adaptive {}
+    #[doc = include_str!("../../docs/cluster.md")]
+    mod cluster {}
 }

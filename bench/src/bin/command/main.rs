@@ -1,5 +1,7 @@
 //! The `admit` command beside `flock`, GNU `sem` and `tsp`.
 
+#![expect(clippy::zombie_processes, reason = "an error ends the benchmark, and its jobs with it")]
+
 use std::{
     cell::Cell,
     fs,

@@ -86,7 +86,8 @@ peer!(
     tokio::sync::Semaphore,
     |s| s.try_acquire().ok(),
     Arc::clone(s).try_acquire_owned().ok(),
-    s.acquire()
+    s.acquire(),
+    s.blocking_acquire()
 );
 peer!(
     async_lock::Semaphore,

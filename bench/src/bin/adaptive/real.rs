@@ -1,0 +1,84 @@
+//! The example server under real load, with its backend slowed threefold in mid-run.
+
+use std::time::Duration;
+
+use admit_bench::{
+    Result, chart,
+    load::{Call, Server},
+    median, quantile,
+};
+use axum::http::Method;
+
+/// The seconds before the slowdown, in it and after it; the backend's milliseconds; and what it can
+/// serve in a second, given that tokio's timer adds about one.
+const PHASES: [(f64, f64, f64); 3] =
+    [(15.0, 20.0, 760.0), (30.0, 60.0, 262.0), (15.0, 20.0, 760.0)];
+const OFFERED: f64 = 530.0;
+
+/// Returns the calls, and the limit twice a second.
+async fn run(options: &[&str]) -> Result<(Vec<Call>, Vec<(f64, f64)>)> {
+    let server =
+        Server::start(&[&["--per-key=1000", "--wait-ms=0", "--unwatched"], options].concat())?;
+    let operate = async {
+        let (mut ticks, mut limits) =
+            (tokio::time::interval(Duration::from_millis(500)), Vec::new());
+        for (seconds, ms, _) in PHASES {
+            for tick in 0..2 * seconds as usize {
+                ticks.tick().await;
+                if tick == 0 {
+                    server.admin(Method::PUT, &format!("/work-ms/{ms}")).await?;
+                }
+                let stats: admit::Stats =
+                    serde_json::from_slice(&server.admin(Method::GET, "/stats").await?)?;
+                limits.push((limits.len() as f64 / 2.0, stats.limit as f64));
+            }
+        }
+        Result::Ok(limits)
+    };
+    let (calls, limits) =
+        tokio::join!(server.offer("one", OFFERED, PHASES.iter().map(|p| p.0).sum()), operate);
+    Ok((calls, limits?))
+}
+
+fn served(calls: &[Call], from: f64, seconds: f64) -> Vec<f64> {
+    let within = calls.iter().filter(|call| (from..from + seconds).contains(&call.at));
+    within.filter_map(|call| Some(1000.0 * call.latency?)).collect()
+}
+
+pub(crate) async fn report() -> Result {
+    println!("| goodput, median and p99 | before | slowed | after |\n|---|---:|---:|---:|");
+    let (mut limits, mut latencies) = (Vec::new(), Vec::new());
+    for (name, options) in [
+        ("adaptive, from 100", &["--limit=100", "--adaptive"][..]),
+        ("adaptive, from 2", &["--limit=2", "--adaptive"]),
+        ("fixed at 100", &["--limit=100"]),
+        ("fixed at 20", &["--limit=20"]),
+        ("no limit", &["--limiter=none"]),
+    ] {
+        let ((calls, limit), mut from) = (run(options).await?, 0.0);
+        let cells = PHASES.map(|(seconds, _, capacity)| {
+            let times = served(&calls, from, seconds);
+            from += seconds;
+            let goodput = 100.0 * times.len() as f64 / seconds / OFFERED.min(capacity);
+            format!(
+                "{goodput:.0}%, {:.0} ms, {:.0} ms",
+                median(times.clone()),
+                quantile(times, 0.99)
+            )
+        });
+        println!("| {name} | {} |", cells.join(" | "));
+        if limits.len() < 3 {
+            latencies.push((
+                name.into(),
+                limit.iter().map(|&(at, _)| (at, median(served(&calls, at, 0.5)))).collect(),
+            ));
+            limits.push((name.into(), limit));
+        }
+    }
+    println!();
+    let limits = ("the limit; the backend is slow from 15 s to 45 s".into(), limits);
+    chart::lines(
+        "adaptive-server.svg",
+        &[limits, ("median latency in milliseconds".into(), latencies)],
+    )
+}

@@ -1,0 +1,151 @@
+//! The tables and the chart from the simulator.
+
+use std::thread;
+
+use admit::UNLIMITED;
+use admit_bench::{
+    Result, chart,
+    simulation::{
+        Algorithm, Contender, Score, Second, misses, run,
+        scenario::{self, Scenario, Setting, USUAL},
+    },
+};
+
+/// Maps on two threads, and keeps the order.
+fn in_parallel<T: Sync>(items: &[T], run: impl Fn(&T) -> Score + Sync) -> Vec<Score> {
+    let (first, second) = items.split_at(items.len() / 2);
+    thread::scope(|scope| {
+        let first = scope.spawn(|| first.iter().map(&run).collect::<Vec<_>>());
+        let second: Vec<_> = second.iter().map(&run).collect();
+        first.join().expect("a run").into_iter().chain(second).collect()
+    })
+}
+
+fn worst(scenario: &Scenario, seeds: u64) -> Score {
+    let scores =
+        in_parallel(&Vec::from_iter(0..seeds), |&seed| run(scenario, Contender::Adaptive, seed));
+    scores.into_iter().reduce(Score::worst).expect("a seed")
+}
+
+fn recovery(score: &Score) -> String {
+    let show = |seconds: f64| if seconds == 0.0 { String::new() } else { format!("{seconds} s") };
+    format!("{} | {}", show(score.hard_recovery), show(score.easy_recovery))
+        .replace("inf s", "never")
+}
+
+pub(crate) fn targets() -> Result {
+    println!(
+        "| worst of 30 seeds | goodput | mean | p99 | recovery: start, fault | other | also | misses |"
+    );
+    println!("|---|---:|---:|---:|---:|---:|---|---|");
+    for scenario in scenario::all(USUAL) {
+        let score @ Score { goodput, mean, p99, refused, favoured_refused, drift, .. } =
+            worst(&scenario, 30);
+        let also = match scenario.name {
+            "drift" => format!("drift {drift:.2}"),
+            "healthy" => format!("{:.3}% refused", 100.0 * refused),
+            _ if favoured_refused > 0.0 => format!(
+                "{:.1}% of the favoured, {:.0}% of all",
+                100.0 * favoured_refused,
+                100.0 * refused
+            ),
+            _ => String::new(),
+        };
+        let (name, missed) = (scenario.name, misses(&scenario, &score).join(", "));
+        println!(
+            "| {name} | {:.1}% | {mean:.2} x | {p99:.2} x | {} | {also} | {missed} |",
+            100.0 * goodput,
+            recovery(&score)
+        );
+    }
+    println!();
+    Ok(())
+}
+
+pub(crate) fn settings() -> Result {
+    println!(
+        "| C, S | goodput | mean | recovery: start, fault | other | refused when healthy | misses |"
+    );
+    println!("|---|---:|---:|---:|---:|---:|---|");
+    for (workers, ms) in [(8, 10), (20, 20), (100, 100), (200, 400), (20, 400), (8, 400), (2, 10)] {
+        let scenarios =
+            scenario::all(Setting { workers: workers.into(), seconds: f64::from(ms) / 1000.0 });
+        let scores: Vec<_> =
+            scenarios[..8].iter().map(|scenario| (scenario, worst(scenario, 10))).collect();
+        let missed = scores.iter().filter(|(scenario, score)| !misses(scenario, score).is_empty());
+        let missed = Vec::from_iter(missed.map(|(scenario, _)| scenario.name)).join(", ");
+        let refused = 100.0 * scores[5].1.refused;
+        let score =
+            scores.into_iter().map(|(_, score)| score).reduce(Score::worst).expect("a scenario");
+        let (goodput, mean) = (100.0 * score.goodput, score.mean);
+        println!(
+            "| {workers}, {ms} ms | {goodput:.1}% | {mean:.2} x | {} | {refused:.2}% | {missed} |",
+            recovery(&score)
+        );
+    }
+    println!();
+    Ok(())
+}
+
+/// The fixed limit with the most goodput among those whose latency is within its targets.
+fn best_fixed(scenario: &Scenario) -> Score {
+    let limits = [0.2, 0.35, 0.5, 0.75, 1.0, 1.25, 1.45, 2.0]
+        .map(|share| (share * scenario.setting.workers) as usize);
+    let scores = in_parallel(&limits, |&limit| run(scenario, Contender::Fixed(limit), 0));
+    let quick = scores.into_iter().filter(|score| score.mean <= 1.5 && score.p99 <= 2.0);
+    // The lowest limit that is as good as any.
+    quick
+        .reduce(|best, next| if next.goodput > best.goodput + 0.002 { next } else { best })
+        .expect("a low limit")
+}
+
+pub(crate) fn rivals() -> Result {
+    let rivals = [Algorithm::Aimd, Algorithm::Vegas, Algorithm::Gradient2];
+    let rivals = rivals
+        .into_iter()
+        .flat_map(|name| [false, true].map(|windowed| Contender::Rival(name, windowed)));
+    let contenders = Vec::from_iter(
+        [Contender::Adaptive, Contender::Fixed(UNLIMITED)].into_iter().chain(rivals),
+    );
+    println!(
+        "| | admit | no limit | AIMD | 1 s | Vegas | 1 s | Gradient2 | 1 s | best fixed |\n|---|{}",
+        "---:|".repeat(9)
+    );
+    for scenario in scenario::all(USUAL) {
+        let able = Vec::from_iter(
+            contenders.iter().copied().filter(|contender| contender.can_run(&scenario)),
+        );
+        let cell = |score: &Score| format!("{:.0}%, {:.1}", 100.0 * score.goodput, score.mean);
+        let mut cells: Vec<_> = in_parallel(&able, |&contender| run(&scenario, contender, 0))
+            .iter()
+            .map(cell)
+            .collect();
+        cells.resize(contenders.len(), String::new());
+        let best = best_fixed(&scenario);
+        println!(
+            "| {} | {} | {} at {} |",
+            scenario.name,
+            cells.join(" | "),
+            cell(&best),
+            best.seconds[0].limit
+        );
+    }
+    println!();
+    Ok(())
+}
+
+pub(crate) fn chart() -> Result {
+    let scenarios = &scenario::all(USUAL)[3..5];
+    let scores = in_parallel(scenarios, |scenario| run(scenario, Contender::Adaptive, 0));
+    let panel = |title: &str, value: fn(&Second) -> f64| {
+        let points =
+            |score: &Score| (1..).map(f64::from).zip(score.seconds.iter().map(value)).collect();
+        let names = scenarios.iter().map(|scenario| scenario.name.to_owned());
+        (title.to_owned(), names.zip(scores.iter().map(points)).collect())
+    };
+    let limit =
+        panel("the limit; each fault lasts from 60 s to 180 s", |second| second.limit as f64);
+    let latency =
+        panel("mean latency, as a multiple of the unloaded one", |s| s.latency / s.finished);
+    chart::lines("adaptive.svg", &[limit, latency])
+}

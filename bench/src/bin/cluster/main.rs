@@ -1,0 +1,159 @@
+//! The cluster gate beside bare round trips, `distributed-lock-redis` and npm's `redis-semaphore`.
+
+mod rounds;
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    pin::Pin,
+    task::{Context, Waker},
+    time::{Duration, Instant},
+};
+
+use admit_bench::{
+    Result, median, pairs_out_of_order,
+    table::{Row, report},
+};
+use admit_redis::{Acquire, ClusterGate};
+use admit_testkit::Server;
+use distributed_lock_redis::RedisDistributedSemaphore as Rival;
+use futures_util::future::{join_all, try_join_all};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::rounds::{Client, JOBS, Node, hand_offs, jobs, repeat};
+
+const PAIRS: u32 = 1000;
+const RIVAL: &str = "distributed-lock-redis";
+const NPM: &str = "redis-semaphore";
+
+fn pairs<'a>(
+    name: &str,
+    runtime: &'a Runtime,
+    url: &str,
+    node: &'a RefCell<Node>,
+) -> Result<Row<'a>> {
+    let mut bare =
+        runtime.block_on(redis::Client::open(url)?.get_multiplexed_async_connection())?;
+    let sha: String =
+        runtime.block_on(redis::cmd("SCRIPT").arg(("LOAD", "return 1")).query_async(&mut bare))?;
+    let mut call = redis::cmd("EVALSHA");
+    call.arg((sha, 0));
+    let (gate, rival) = (
+        runtime.block_on(ClusterGate::connect(url, 4))?,
+        runtime.block_on(Rival::connect(url, 4))?,
+    );
+    let dropping = gate.clone();
+    Ok(Row::new(name, 15)
+        .with("bare", move || {
+            2.0 * runtime.block_on(repeat(2 * PAIRS, async || {
+                call.exec_async(&mut bare).await.expect("an answer")
+            }))
+        })
+        .with("admit", move || {
+            runtime
+                .block_on(repeat(PAIRS, async || ClusterGate::give_back(gate.take().await).await))
+        })
+        .with("admit, by drop", move || {
+            runtime.block_on(repeat(PAIRS, async || drop(dropping.take().await)))
+        })
+        .with(RIVAL, move || {
+            runtime.block_on(repeat(PAIRS, async || Rival::give_back(rival.take().await).await))
+        })
+        .with(NPM, || node.borrow_mut().round(&format!("pairs {PAIRS}"))[0]))
+}
+
+fn hand_off<'a, C: Client + 'a>(
+    runtime: &'a Runtime,
+    url: &str,
+) -> Result<impl FnMut() -> f64 + use<'a, C>> {
+    let clients = [runtime.block_on(C::connect(url, 1))?, runtime.block_on(C::connect(url, 1))?];
+    Ok(move || median(runtime.block_on(hand_offs(&clients, 20))))
+}
+
+fn order(server: &Server, name: &str, round: impl FnOnce() -> Vec<f64>) {
+    let (before, _) = server.script_calls();
+    let starts: Vec<u64> = round().into_iter().map(|start| start as u64).collect();
+    println!("| {name} | {} | {} |", pairs_out_of_order(&starts), server.script_calls().0 - before);
+}
+
+fn order_of<C: Client>(server: &Server, name: &str, runtime: &Runtime) -> Result {
+    let url = server.url();
+    let clients = runtime.block_on(try_join_all((0..JOBS).map(|_| C::connect(&url, 4))))?;
+    order(server, name, || runtime.block_on(jobs(&clients)));
+    Ok(())
+}
+
+/// The server's nanoseconds for a release, a grant, its collection and a new wait, behind a line in
+/// which every waiter has a key of its own.
+fn line_of(waiters: usize, server: &Server) -> Result<impl FnMut() -> f64> {
+    let builder = ClusterGate::builder(format!("line-{waiters}")).limit(1).per_key(1);
+    let gate = builder.lease(Duration::from_secs(3600)).connect(server.url()).blocking()?;
+    let (watcher, mut keys) = (gate.clone(), 0_u64..);
+    let mut join = move || {
+        let mut waiter = gate.acquire_for(format!("{:?}", keys.next())).into_future();
+        assert!(Pin::new(&mut waiter).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        waiter
+    };
+    let mut held = Some(watcher.acquire().blocking()?);
+    let mut line: VecDeque<Acquire> = (0..waiters).map(|_| join()).collect();
+    Ok(move || {
+        assert_eq!(watcher.stats().blocking().expect("stats").waiting, waiters);
+        let (_, before) = server.script_calls();
+        for _ in 0..300 {
+            held.take();
+            line.push_back(join());
+            held = line.pop_front().map(|waiter| waiter.blocking().expect("a permit"));
+        }
+        (server.script_calls().1 - before) as f64 * 1000.0 / 300.0
+    })
+}
+
+/// Prints what one server carries from `handles` connections with `tasks` callers each.
+async fn flat_out(server: &Server, handles: usize, tasks: usize) -> Result {
+    let url = server.url();
+    let gates = try_join_all((0..handles).map(|_| ClusterGate::connect(&url, 1000))).await?;
+    let ((_, before), start, each) =
+        (server.script_calls(), Instant::now(), 32_000 / (handles * tasks));
+    let callers = gates.iter().flat_map(|gate| std::iter::repeat_n(gate, tasks));
+    join_all(
+        callers.map(|gate| {
+            repeat(each as u32, async || ClusterGate::give_back(gate.take().await).await)
+        }),
+    )
+    .await;
+    let (rate, busy) = (32_000.0 / start.elapsed().as_secs_f64(), server.script_calls().1 - before);
+    println!("| {handles} x {tasks} | {rate:.0} | {:.0} µs |", busy as f64 / 32_000.0);
+    Ok(())
+}
+
+fn main() -> Result {
+    let server = Server::start();
+    let (url, one) = (server.url(), Builder::new_current_thread().enable_all().build()?);
+    let (two, node) = (Runtime::new()?, RefCell::new(Node::start(&url)?));
+    let rows =
+        [("acquire and release, on a default runtime", &two), ("the same, on one thread", &one)];
+    let rows = rows.into_iter().map(|(name, runtime)| pairs(name, runtime, &url, &node));
+    report(rows.collect::<Result<_>>()?, "bare", Some("cluster.svg"))?;
+    if std::env::args().len() > 1 {
+        return Ok(());
+    }
+
+    let row = Row::new("hand-off", 5).with("admit", hand_off::<ClusterGate>(&one, &url)?);
+    let row = row.with(RIVAL, hand_off::<Rival>(&one, &url)?);
+    report(vec![row.with(NPM, || median(node.borrow_mut().round("hand_offs 20")))], NPM, None)?;
+
+    println!("| {JOBS} jobs at limit 4 | pairs out of order | script calls |\n|---|---:|---:|");
+    order_of::<ClusterGate>(&server, "admit", &one)?;
+    order_of::<Rival>(&server, RIVAL, &one)?;
+    order(&server, NPM, || node.borrow_mut().round("jobs"));
+
+    println!(
+        "\n| connections x callers | permits a second | script time for each |\n|---|---:|---:|"
+    );
+    one.block_on(flat_out(&server, 16, 1))?;
+    one.block_on(flat_out(&server, 2, 32))?;
+    println!();
+
+    let row = Row::new("script time for a hand-off", 9).with("100 waiters", line_of(100, &server)?);
+    report(vec![row.with("10,000 waiters", line_of(10_000, &server)?)], "100 waiters", None)
+}

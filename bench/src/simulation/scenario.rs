@@ -1,0 +1,99 @@
+//! What the simulated server and its clients do, and when.
+
+/// A server of `workers` that takes `seconds` for a request, on average, when it is not busy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Setting {
+    /// C.
+    pub workers: f64,
+    /// S.
+    pub seconds: f64,
+}
+
+/// The setting that the strict targets are for.
+pub const USUAL: Setting = Setting { workers: 40.0, seconds: 0.04 };
+
+/// A stretch of time in which nothing changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Phase {
+    /// Its length.
+    pub seconds: f64,
+    /// Arrivals, as a multiple of the setting's capacity.
+    pub load: f64,
+    /// C, as a multiple of the setting's.
+    pub workers: f64,
+    /// S, as a multiple of the setting's.
+    pub slowness: f64,
+    /// Whether it is a cold start or a fault, after which recovery may take longer.
+    pub is_hard: bool,
+}
+
+/// How a scenario differs from plain requests that are refused at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Twist {
+    /// It does not.
+    None,
+    /// A tenth of the requests take eleven times as long as the rest.
+    Mixed,
+    /// Requests weigh 1, 2 or 8, and take that many workers.
+    Weights,
+    /// Requests wait in line for up to 5 S.
+    Line,
+    /// The same, and one of four keys sends 70% of them.
+    Keys,
+    /// The same, and a fifth of them have a high priority.
+    Priorities,
+    /// 4 C clients each ask again when they are answered, and S after they are refused.
+    ClosedLoop,
+    /// A request times out after 6 S, and the server works on.
+    Outlives,
+    /// The server turns away at once what it has no worker for.
+    Rejects,
+}
+
+/// One run's script.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// For tables.
+    pub name: &'static str,
+    /// Its server.
+    pub setting: Setting,
+    /// The first limit.
+    pub start: usize,
+    /// In order.
+    pub phases: Vec<Phase>,
+    /// What else is special.
+    pub twist: Twist,
+}
+
+/// Every scenario, for one setting. The first eight are those with targets.
+pub fn all(setting: Setting) -> Vec<Scenario> {
+    let at = |seconds, load| Phase { seconds, load, workers: 1.0, slowness: 1.0, is_hard: true };
+    let then = |seconds, load| Phase { is_hard: false, ..at(seconds, load) };
+    let fault = |workers, slowness| {
+        vec![at(60.0, 0.7), Phase { workers, slowness, ..at(120.0, 0.7) }, then(120.0, 0.7)]
+    };
+    let plain = |name, phases| Scenario { name, setting, start: 20, phases, twist: Twist::None };
+    let twisted = |name, twist, phases| Scenario { twist, ..plain(name, phases) };
+    let shrinks = || vec![at(60.0, 2.0), Phase { workers: 0.5, ..at(60.0, 2.0) }, then(60.0, 2.0)];
+    let large = Setting { workers: 10.0 * setting.workers, ..setting };
+    vec![
+        plain("overload", vec![at(600.0, 2.0)]),
+        Scenario {
+            start: 5 * setting.workers as usize,
+            ..plain("overload from 5 C", vec![at(600.0, 2.0)])
+        },
+        plain("drift", vec![at(1800.0, 1.1)]),
+        plain("slowdown", fault(1.0, 3.0)),
+        plain("lost workers", fault(0.25, 1.0)),
+        twisted("healthy", Twist::Mixed, vec![at(600.0, 0.5)]),
+        Scenario { setting: large, start: 8, ..plain("low start", vec![then(120.0, 0.8)]) },
+        plain("spike", vec![at(60.0, 0.5), then(600.0, 0.01), then(60.0, 5.0)]),
+        twisted("weights", Twist::Weights, shrinks()),
+        twisted("waiting line", Twist::Line, shrinks()),
+        twisted("keys", Twist::Keys, shrinks()),
+        twisted("priorities", Twist::Priorities, shrinks()),
+        twisted("closed loop", Twist::ClosedLoop, shrinks()),
+        twisted("work outlives its timeout", Twist::Outlives, fault(0.15, 1.0)),
+        twisted("server rejects", Twist::Rejects, shrinks()),
+    ]
+}

@@ -1,0 +1,40 @@
+//! A quick share of the simulations: one seed, with no phase over ten minutes.
+
+use admit_bench::simulation::{
+    Contender, misses, run,
+    scenario::{self, Setting, USUAL},
+};
+
+fn check(setting: Setting, count: usize) {
+    for mut scenario in scenario::all(setting).into_iter().take(count) {
+        scenario.phases.iter_mut().for_each(|phase| phase.seconds = phase.seconds.min(600.0));
+        let mut score = run(&scenario, Contender::Adaptive, 1);
+        let missed = misses(&scenario, &score);
+        score.seconds.clear();
+        assert!(missed.is_empty(), "{} misses {missed:?}: {score:?}", scenario.name);
+    }
+}
+
+#[test]
+fn every_scenario_meets_its_targets() {
+    check(USUAL, usize::MAX);
+}
+
+#[test]
+fn so_does_a_large_and_slow_server() {
+    check(Setting { workers: 200.0, seconds: 0.4 }, 6);
+}
+
+#[test]
+fn the_simulated_server_behaves_as_theory_says() {
+    let mut scenario = scenario::all(USUAL).remove(0);
+    scenario.phases[0].seconds = 30.0;
+    let [half, double] = [20, 80].map(|limit| run(&scenario, Contender::Fixed(limit), 1));
+    assert!((half.goodput - 0.5).abs() < 0.02 && (half.mean - 1.0).abs() < 0.02);
+    assert!(
+        (double.goodput - 1.0).abs() < 0.02
+            && (double.mean - 2.0).abs() < 0.06
+            && (double.p99 - 2.0).abs() < 0.1
+    );
+    assert_eq!(misses(&scenario, &double)[0], "mean");
+}
