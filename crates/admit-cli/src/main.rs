@@ -7,6 +7,8 @@ mod gate;
 mod guard;
 mod job;
 mod leased;
+#[cfg(test)]
+mod manual;
 mod nesting;
 mod run;
 mod screen;

@@ -184,3 +184,15 @@ fn files_in_a_group_writable_directory_are_group_writable_whatever_the_umask() {
     );
     assert_eq!(expect(0, site.command("sh").args(["-c", &script])), "2770\n660\n660\n660\n660\n");
 }
+
+#[test]
+fn a_stuck_lock_holds_up_a_timed_call_only_briefly() {
+    let site = Site::new();
+    let gate = site.gate(1);
+    let lock = fs::File::open(site.path("gates/g/lock")).unwrap();
+    let _stuck = nix::fcntl::Flock::lock(lock, nix::fcntl::FlockArg::LockExclusive).unwrap();
+    let start = std::time::Instant::now();
+    assert!(site.expect(125, "run g --timeout 0.1 -- true").contains("stays locked"));
+    assert!(gate.drained().timeout(Duration::ZERO).blocking().is_err());
+    assert!(start.elapsed() < Duration::from_secs(9));
+}
