@@ -2,6 +2,7 @@
 //! tokio's paused clock.
 
 mod limiter;
+mod rival;
 pub mod scenario;
 mod score;
 
@@ -17,7 +18,8 @@ use admit::{Outcome, Priority};
 use tokio::time::Instant;
 
 pub use self::{
-    limiter::{Algorithm, Contender},
+    limiter::Contender,
+    rival::Algorithm,
     score::{Score, Second, misses},
 };
 use self::{
@@ -177,7 +179,7 @@ impl<'a> World<'a> {
             }
         }
         while let Ok(id) = self.woken.1.try_recv() {
-            self.poll(id).await;
+            self.poll(id);
         }
         true
     }
@@ -211,20 +213,20 @@ impl<'a> World<'a> {
         if matches!(twist, Twist::Line | Twist::Keys | Twist::Priorities) {
             self.line.insert(self.last_id, (self.limiter.wait(ask), ask));
             self.events.push(self.now + 5.0 * setting.seconds, Event::GiveUp(self.last_id));
-            return self.poll(self.last_id).await;
+            return self.poll(self.last_id);
         }
-        match self.limiter.now(ask).await {
-            Some(held) => self.begin(self.last_id, held, ask).await,
+        match self.limiter.now(ask) {
+            Some(held) => self.begin(self.last_id, held, ask),
             None => self.refuse(ask),
         }
     }
 
-    async fn poll(&mut self, id: u64) {
+    fn poll(&mut self, id: u64) {
         let Some((waiter, ask)) = self.line.get_mut(&id) else { return };
         let (waker, ask) = (Waker::from(Arc::new(Bell(id, self.woken.0.clone()))), *ask);
         if let Poll::Ready(held) = waiter.as_mut().poll(&mut Context::from_waker(&waker)) {
             self.line.remove(&id);
-            self.begin(id, held.expect("nothing refuses a waiter"), ask).await;
+            self.begin(id, held.expect("nothing refuses a waiter"), ask);
         }
     }
 
@@ -241,11 +243,11 @@ impl<'a> World<'a> {
         }
     }
 
-    async fn begin(&mut self, id: u64, held: Held, ask: Ask) {
+    fn begin(&mut self, id: u64, held: Held, ask: Ask) {
         let (twist, weight) = (self.scenario.twist, ask.weight as f64);
         if twist == Twist::Rejects && self.running + weight > self.workers() {
             self.counts[1][1] += 1.0;
-            return self.limiter.finish(held, Outcome::Overload).await;
+            return self.limiter.finish(held, Outcome::Overload);
         }
         self.counts[1][0] += f64::from(u8::from(twist == Twist::Rejects));
         // Lognormal with sigma 0.5 and mean 1, by Box and Muller.
@@ -280,7 +282,7 @@ impl<'a> World<'a> {
         second.served += if outcome == Outcome::Success { weight } else { 0.0 };
         (second.finished, second.latency) = (second.finished + 1.0, second.latency + latency);
         self.tick().await;
-        self.limiter.finish(held, outcome).await;
+        self.limiter.finish(held, outcome);
         if self.scenario.twist == Twist::ClosedLoop {
             self.events.push(self.now, Event::Arrival);
         }

@@ -112,15 +112,11 @@ pub(crate) fn rivals() -> Result {
         "---:|".repeat(9)
     );
     for scenario in scenario::all(USUAL) {
-        let able = Vec::from_iter(
-            contenders.iter().copied().filter(|contender| contender.can_run(&scenario)),
-        );
         let cell = |score: &Score| format!("{:.0}%, {:.1}", 100.0 * score.goodput, score.mean);
-        let mut cells: Vec<_> = in_parallel(&able, |&contender| run(&scenario, contender, 0))
+        let cells: Vec<_> = in_parallel(&contenders, |&contender| run(&scenario, contender, 0))
             .iter()
             .map(cell)
             .collect();
-        cells.resize(contenders.len(), String::new());
         let best = best_fixed(&scenario);
         println!(
             "| {} | {} | {} at {} |",
