@@ -55,4 +55,6 @@ mod docs {
     mod adaptive {}
     #[doc = include_str!("../../docs/cluster.md")]
     mod cluster {}
+    #[doc = include_str!("../../docs/command.md")]
+    mod command {}
 }

@@ -10,6 +10,7 @@ mod leased;
 #[cfg(test)]
 mod manual;
 mod nesting;
+mod render;
 mod run;
 mod screen;
 mod status;
@@ -51,6 +52,10 @@ fn command() -> Result {
                 clean if clean == text => error.print(),
                 clean => io::stderr().write_all(clean.as_bytes()),
             };
+            let has = |word: &str| std::env::args_os().any(|argument| argument == word);
+            if error.use_stderr() && has("run") && !has("--") {
+                screen::say("put `--` before the command, as in `admit run builds -j 4 -- make`");
+            }
             // clap's 2 could be taken for the job's own status.
             return Ok(ExitCode::from(if error.use_stderr() { FAILED } else { 0 }));
         }

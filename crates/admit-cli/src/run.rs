@@ -26,14 +26,20 @@ pub(crate) fn run(scope: &Scope, options: Run) -> Result {
         );
     }
     let (gate, permit) = loop {
-        match admit(scope, &options) {
-            Ok(admitted) => break admitted,
+        let start = Instant::now();
+        let gate = find(scope, &options)?;
+        match admit(&gate, &options, start) {
+            Ok(permit) => break (gate, permit),
             Err(error) => match error.downcast_ref::<Error>() {
                 // Someone removed the gate just after it was found.
                 Some(Error::Failed(failure))
                     if failure.kind() == FailureKind::NotFound && options.limit.is_some() => {}
                 Some(Error::Refused(refusal)) => {
-                    say(format_args!("{}: refused: {}", options.name, explain(*refusal, &options)));
+                    say(format_args!(
+                        "{}: refused: {}",
+                        options.name,
+                        explain(*refusal, &gate, &options)
+                    ));
                     return Ok(ExitCode::from(options.refused_exit_code));
                 }
                 _ => return Err(error),
@@ -67,18 +73,20 @@ pub(crate) fn run(scope: &Scope, options: Run) -> Result {
     Ok(job::end_like(ending).into())
 }
 
-fn admit(scope: &Scope, options: &Run) -> Result<(Gate, Permit)> {
-    let name = &options.name;
-    let (start, &Run { limit, per_key, lease, replicas, timeout, .. }) = (Instant::now(), options);
-    let gate = Gate::find(scope, name, Setup { limit, per_key, lease, replicas, timeout })
-        .map_err(|failure| match failure.kind() {
-            FailureKind::NotFound if options.limit.is_none() => {
-                format!("{failure}, as in `--limit 4`")
-            }
-            _ => failure.to_string(),
-        })?;
+fn find(scope: &Scope, options: &Run) -> Result<Gate> {
+    let &Run { limit, per_key, lease, replicas, timeout, .. } = options;
+    let found =
+        Gate::find(scope, &options.name, Setup { limit, per_key, lease, replicas, timeout });
+    found.map_err(|failure| match failure.kind() {
+        FailureKind::NotFound if limit.is_none() => format!("{failure}, as in `--limit 4`").into(),
+        _ => failure.into(),
+    })
+}
+
+fn admit(gate: &Gate, options: &Run, start: Instant) -> Result<Permit> {
+    let (name, timeout) = (&options.name, options.timeout);
     gate.warning().into_iter().for_each(say);
-    mention_stored_settings(&gate, options)?;
+    mention_stored_settings(gate, options)?;
 
     // Only the program's name: arguments may hold secrets.
     let program = Path::new(&options.command[0]);
@@ -92,15 +100,17 @@ fn admit(scope: &Scope, options: &Run) -> Result<(Gate, Permit)> {
         }),
     };
     if ask.timeout.is_some_and(|timeout| !timeout.is_zero()) {
-        nesting::check(&gate, name, &ask)?;
+        nesting::check(gate, name, &ask)?;
     }
     let place = |Status { stats, waiters, .. }: Status| {
         let own = waiters.iter().position(|waiter| waiter.pid == Some(std::process::id()))?;
-        let usage = format!("{} of {} in use", stats.in_use, bound(stats.limit));
+        let usage = match stats.limit {
+            0 => "and the gate is paused".into(),
+            limit => format!("{} of {} in use", stats.in_use, bound(limit)),
+        };
         Some(format!("waiting for {name}: {} of {} in line, {usage}", own + 1, waiters.len()))
     };
-    let permit = with_progress(&gate, place, || gate.acquire(&ask))?;
-    Ok((gate, permit))
+    with_progress(gate, place, || gate.acquire(&ask))
 }
 
 fn mention_stored_settings(gate: &Gate, options: &Run) -> std::result::Result<(), Error> {
@@ -111,11 +121,11 @@ fn mention_stored_settings(gate: &Gate, options: &Run) -> std::result::Result<()
     let per_key = options.per_key.map(|_| gate.per_key()).transpose()?;
     let asked = options.limit.unwrap_or(limit);
     if (asked, options.per_key) != (limit, per_key) {
-        let show = |limit, cap: Option<usize>| {
-            bound(limit) + &cap.map_or(String::new(), |cap| format!(" --per-key {}", bound(cap)))
+        let show = |limit, words: &str, cap: Option<usize>| {
+            bound(limit) + &cap.map_or(String::new(), |cap| format!(" {words} {}", bound(cap)))
         };
-        let (name, stored, asked) =
-            (&options.name, show(limit, per_key), show(asked, options.per_key));
+        let (name, stored) = (&options.name, show(limit, "and its cap for each key of", per_key));
+        let asked = show(asked, "--per-key", options.per_key);
         say(format_args!(
             "{name} keeps its limit of {stored}; to change it, run `admit limit {name} {asked}`"
         ));
@@ -123,12 +133,15 @@ fn mention_stored_settings(gate: &Gate, options: &Run) -> std::result::Result<()
     Ok(())
 }
 
-fn explain(refusal: Refusal, Run { name, weight, .. }: &Run) -> String {
+fn explain(refusal: Refusal, gate: &Gate, Run { name, weight, .. }: &Run) -> String {
     let bound = if refusal.key_limited() { "cap for each key" } else { "limit" };
     match refusal.reason() {
         Reason::Closed => format!("the gate is closed; `admit open {name}` opens it"),
         Reason::TooLarge => {
             format!("--weight {weight} is above the {bound}; lower it, or see `admit limit --help`")
+        }
+        _ if gate.glance().is_some_and(|status| status.stats.limit == 0) => {
+            format!("the gate is paused; `admit limit {name} N` resumes it")
         }
         _ => refusal.to_string(),
     }

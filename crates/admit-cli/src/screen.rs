@@ -56,6 +56,18 @@ pub(crate) fn with_progress<T>(
     })
 }
 
+/// `text` as one whole screen of standard output. Its top stays in view.
+pub(crate) fn as_frame(text: &str) -> String {
+    let rows = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_row);
+    let (mut lines, room) = (Vec::from_iter(text.lines()), usize::from(rows).saturating_sub(1));
+    let rest = format!("... {} more lines", (lines.len() + 1).saturating_sub(room));
+    if room > 1 && lines.len() > room {
+        lines.splice(room - 1.., [&*rest]);
+    }
+    // Wrapping is off while it is written, so that each line takes one row.
+    format!("\x1b[H\x1b[J\x1b[?7l{}\x1b[?7h\n", lines.join("\n"))
+}
+
 /// A limit or a cap, as it is typed.
 pub(crate) fn bound(bound: usize) -> String {
     if bound == admit::UNLIMITED { "unlimited".into() } else { bound.to_string() }

@@ -1,59 +1,78 @@
 //! `admit status`.
 
 use std::{
-    io::{IsTerminal, Write, stdout},
+    io::{ErrorKind, IsTerminal, Write, stdout},
     process::ExitCode,
     thread,
     time::Duration,
 };
 
-use admit::{Reason, Stats, UNLIMITED};
-use admit_host::{Entry, FailureKind, Status};
-use serde_json::{Value, json};
+use admit_host::{Failure, FailureKind, Status};
+use serde_json::Value;
 
 use crate::{
     FAILED, Result,
     args::Scope,
     gate::{Gate, Setup},
-    screen::{bound, say},
+    render::{to_json, to_text},
+    screen::{as_frame, say},
 };
 
-const BAR: usize = 20;
+type Reading<T> = std::result::Result<(T, ExitCode), Failure>;
 
 pub(crate) fn show(scope: &Scope, name: Option<&str>, json: bool, watch: bool) -> Result {
-    let one = name
-        .map(|name| Gate::find(scope, name, Setup::default()).map(|gate| (name, gate)))
-        .transpose()?;
-    one.iter().filter_map(|(_, gate)| gate.warning()).for_each(say);
+    let one = name.map(|name| Gate::find(scope, name, Setup::default())).transpose()?;
+    one.iter().filter_map(Gate::warning).for_each(say);
+    let (is_screen, mut has_shown) = (watch && !json && stdout().is_terminal(), false);
     loop {
-        let (gates, code) = match &one {
-            Some((name, gate)) => (vec![(name.to_string(), gate.status()?)], ExitCode::SUCCESS),
-            None => read_all(scope)?,
-        };
-        let mut objects = gates.iter().map(|(name, status)| to_json(name, status));
-        let text = match (json, &one) {
-            (true, Some(_)) => format!("{}\n", objects.next().unwrap_or_default()),
-            (true, None) => format!("{}\n", Value::from_iter(objects)),
-            _ if gates.is_empty() => {
-                "no gates; `admit run NAME --limit N -- COMMAND` creates one\n".into()
+        let (text, code) = match read(scope, name.zip(one.as_ref()), json) {
+            // An outage is when an operator watches.
+            Err(failure) if has_shown && failure.kind() == FailureKind::Unavailable => {
+                let _ = is_screen.then(|| stdout().write_all(as_frame("").as_bytes()));
+                say(failure);
+                (String::new(), ExitCode::from(FAILED))
             }
-            _ => gates
-                .iter()
-                .map(|(name, status)| to_text(name, status))
-                .collect::<Vec<_>>()
-                .join("\n"),
+            Ok((text, code)) if is_screen => (as_frame(&text), code),
+            reading => reading?,
         };
-        let clear = if watch && !json && stdout().is_terminal() { "\x1b[H\x1b[J" } else { "" };
-        stdout().write_all(format!("{clear}{text}").as_bytes())?;
+        match stdout().write_all(text.as_bytes()) {
+            // Its reader has seen enough.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(code),
+            written => written?,
+        }
         if !watch {
             return Ok(code);
         }
+        has_shown = true;
         thread::sleep(Duration::from_secs(1));
     }
 }
 
+fn read(scope: &Scope, one: Option<(&str, &Gate)>, json: bool) -> Reading<String> {
+    if let Some((name, gate)) = one {
+        let status = gate.status()?;
+        let text =
+            if json { format!("{}\n", to_json(name, &status)) } else { to_text(name, &status) };
+        return Ok((text, ExitCode::SUCCESS));
+    }
+    let (gates, code) = read_all(scope)?;
+    let text = if json {
+        format!("{}\n", Value::from_iter(gates.iter().map(|(name, status)| to_json(name, status))))
+    } else if gates.is_empty() {
+        let place = match (scope.redis(), &scope.dir) {
+            (Some(_), _) => " on this Redis".into(),
+            (None, Some(dir)) => format!(" in {dir:?}"),
+            (None, None) => String::new(),
+        };
+        format!("no gates{place}; `admit run NAME --limit N -- COMMAND` creates one\n")
+    } else {
+        Vec::from_iter(gates.iter().map(|(name, status)| to_text(name, status))).join("\n")
+    };
+    Ok((text, code))
+}
+
 /// One damaged gate hides no other.
-fn read_all(scope: &Scope) -> Result<(Vec<(String, Status)>, ExitCode)> {
+fn read_all(scope: &Scope) -> Reading<Vec<(String, Status)>> {
     let (mut gates, mut code) = (Vec::new(), ExitCode::SUCCESS);
     for name in Gate::names(scope)? {
         match Gate::find(scope, &name, Setup::default()).and_then(|gate| gate.status()) {
@@ -66,76 +85,4 @@ fn read_all(scope: &Scope) -> Result<(Vec<(String, Status)>, ExitCode)> {
         }
     }
     Ok((gates, code))
-}
-
-fn to_json(name: &str, status: &Status) -> Value {
-    let entry = |entry: &Entry| {
-        let Entry { ticket, weight, key, label, pid, host, age, .. } = entry;
-        let age = age.as_millis() as f64 / 1000.0;
-        json!({
-            "ticket": ticket, "weight": weight, "key": key, "label": label, "pid": pid, "host": host,
-            "age_seconds": age,
-        })
-    };
-    let mut object = json!(status.stats);
-    object["name"] = name.into();
-    object["per_key"] = (status.per_key != UNLIMITED).then_some(status.per_key).into();
-    object["closed"] = status.closed.into();
-    object["holders"] = status.holders.iter().map(entry).collect();
-    object["waiters"] = status.waiters.iter().map(entry).collect();
-    object
-}
-
-fn to_text(name: &str, status: &Status) -> String {
-    let Stats { limit, in_use, waiting, admitted, queued, cancelled, .. } = status.stats;
-    let filled = (BAR as f64 * in_use as f64 / limit as f64).ceil().clamp(0.0, BAR as f64) as usize;
-    let bar = "#".repeat(filled) + &".".repeat(BAR - filled);
-    let mut text =
-        format!("{name}  [{bar}]  {in_use} of {} in use, {waiting} waiting", bound(limit));
-    text.extend((status.per_key != UNLIMITED).then(|| format!(", {} per key", status.per_key)));
-    text.extend(status.closed.then_some(", closed").or((limit == 0).then_some(", paused")));
-    text.push('\n');
-
-    let holders = status.holders.iter().map(|entry| row("holding", entry));
-    let rows: Vec<_> =
-        holders.chain(status.waiters.iter().map(|entry| row("waiting", entry))).collect();
-    if !rows.is_empty() {
-        let head = ["TICKET", "STATE", "PID", "WEIGHT", "AGE", "KEY", "LABEL"].map(String::from);
-        let rows = || [&head].into_iter().chain(&rows);
-        let widths: [usize; 7] =
-            std::array::from_fn(|n| rows().map(|row| row[n].chars().count()).max().unwrap_or(0));
-        for row in rows() {
-            let line: String =
-                row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
-            text.extend([line.trim_end(), "\n"]);
-        }
-    }
-
-    let reasons = Reason::ALL.iter().map(|&reason| (status.stats.refused(reason), reason));
-    let reasons: Vec<String> =
-        reasons.filter(|(n, _)| *n > 0).map(|(n, reason)| format!("{n} {reason}")).collect();
-    let reasons =
-        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };
-    let refused = status.stats.refused_total();
-    text + &format!(
-        "  totals: {admitted} admitted, {queued} queued, {refused} refused{reasons}, {cancelled} cancelled\n"
-    )
-}
-
-fn row(state: &str, entry: &Entry) -> [String; 7] {
-    let pid = entry.pid.map_or("?".into(), |pid| pid.to_string());
-    let age = match entry.age.as_secs() {
-        s @ ..60 => format!("{s}s"),
-        s @ ..3600 => format!("{}m{:02}s", s / 60, s % 60),
-        s => format!("{}h{:02}m", s / 3600, s / 60 % 60),
-    };
-    [
-        entry.ticket.to_string(),
-        state.into(),
-        entry.host.iter().fold(pid, |pid, host| format!("{pid}@{host}")),
-        entry.weight.to_string(),
-        age,
-        entry.key.clone().unwrap_or("-".into()),
-        entry.label.clone().unwrap_or("-".into()),
-    ]
 }

@@ -152,7 +152,7 @@ impl Place {
 
     fn not_a_gate(&self) -> Failure {
         let message = format!(
-            "{:?} has no lock file, so it is no gate or a damaged one; delete it or use another name",
+            "{:?} has no lock file, so it is no gate or a damaged one; use another name, or delete it if it was a gate",
             self.path
         );
         Failure::new(FailureKind::Unreadable, message)

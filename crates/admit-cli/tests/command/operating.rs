@@ -1,8 +1,10 @@
 //! The subcommands, as an operator uses them.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::json;
 
-use crate::support::{Site, expect, start, until};
+use crate::support::{Process, Site, expect, start, until};
 
 fn the_first_limit_stands_until_an_operator_changes_it(site: &Site) {
     assert!(site.expect(125, "run g -- true").contains("--limit"));
@@ -16,6 +18,7 @@ fn the_first_limit_stands_until_an_operator_changes_it(site: &Site) {
 
     let (mut holder, _) = site.hold("g");
     site.expect(0, "limit g 0");
+    assert!(site.expect(75, "run g --no-wait -- true").contains("paused; `admit limit g N`"));
     let mut waiter = site.queue("g", "true");
     assert_eq!(holder.finish(), Some(0));
     assert!(site.expect(0, "status g").contains("0 of 0 in use, 1 waiting, paused"));
@@ -82,6 +85,8 @@ fn status_shows_who_holds_and_who_waits(site: &Site) {
     );
     let mut watch = start(site.admit("status g --watch --json"));
     assert!(watch.line().starts_with('{') && watch.line().starts_with('{'));
+    watch.stdout = None;
+    assert_eq!(watch.finish(), Some(0));
 }
 
 fn drain_evict_open_and_remove(site: &Site) {
@@ -150,7 +155,38 @@ fn usage_errors_are_admits_own_failures() {
     assert!(site.expect(125, "run g -j -1 -- true").contains("give a whole number"));
     assert!(site.expect(125, "run g -j1 --timeout soon -- true").contains("1h30m"));
     site.expect(125, "run g -j1 --timeout 1 --no-wait -- true");
+    assert!(site.expect(125, "run g -j1 echo hi").contains("put `--` before"));
     site.expect(125, "run g -j1");
     assert!(site.expect(0, "completions bash").contains("--per-key"));
     assert!(site.expect(0, "--help").contains("Exit status"));
+}
+
+#[test]
+fn a_watch_keeps_its_top_on_a_small_terminal() {
+    let site = Site::new();
+    let gate = site.gate(20);
+    let _permits = [(); 20].map(|()| gate.try_acquire().unwrap());
+    let size = nix::pty::Winsize { ws_row: 8, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    let pty = nix::pty::openpty(&size, None).unwrap();
+    let _watch = Process(site.admit("status g --watch").stdout(pty.slave).spawn().unwrap());
+    let screen = BufReader::new(std::fs::File::from(pty.master)).lines();
+    let lines = Vec::from_iter(screen.take(7).map(Result::unwrap));
+    assert!(lines[0].contains("20 of 20") && lines[6].contains("17 more lines"), "{lines:?}");
+}
+
+#[test]
+fn a_watch_outlasts_an_outage() {
+    let mut server = admit_testkit::Server::with("appendonly yes\nappendfsync always");
+    let site = Site::on(server.url());
+    site.expect(0, "limit g 1");
+    let mut command = site.admit("status --watch --json");
+    command.stderr(std::process::Stdio::piped());
+    let mut watch = start(command);
+    watch.line();
+    server.kill();
+    let mut errors = BufReader::new(watch.stderr.take().unwrap()).lines();
+    assert!(errors.next().unwrap().unwrap().contains("cannot use Redis"));
+    server.restart();
+    site.expect(0, "limit g 7");
+    until(|| watch.line().contains("\"limit\":7"));
 }

@@ -98,7 +98,8 @@ impl std::error::Error for Failure {}
 #[doc(hidden)]
 impl Failure {
     pub fn not_found(name: &str, place: impl fmt::Display) -> Self {
-        let message = format!("there is no gate {name:?} {place}; give a limit to create it");
+        let message =
+            format!("there is no gate {name:?} {place}; check the name, or create it with a limit");
         Self::new(FailureKind::NotFound, message)
     }
 
