@@ -132,7 +132,9 @@ impl Shared {
 
     #[inline(always)]
     pub(crate) fn release(&self, claim: Claim) {
-        if !self.word.give(claim.weight) {
+        // A sealed word is likely after a wait, and certain with keys or a watch.
+        let may_be_open = claim.is_plain() || !self.word.is_sealed();
+        if !(may_be_open && self.word.give(claim.weight)) {
             self.release_to_machine(claim);
         }
     }
@@ -142,7 +144,10 @@ impl Shared {
         let now = self.watch_time();
         self.with(
             #[inline(always)]
-            |state| state.release(claim, now),
+            |state| {
+                self.word.wipe();
+                state.release(claim, now);
+            },
         );
     }
 

@@ -1,18 +1,19 @@
 //! The atomic word in front of the lock, which serves callers while nobody waits.
 //!
 //! ```text
-//!  63       62 ......... 48   47 ........... 0
-//! | sealed | admissions      | free units     |
+//!  63       62      61 ....... 48   47 ........... 0
+//! | sealed | spent | admissions    | free units     |
 //! ```
 //!
-//! | state  | sealed | the rest                                      | acquire and release |
-//! |--------|--------|-----------------------------------------------|---------------------|
-//! | open   | 0      | units lent by the machine; unflushed count    | one swap each       |
-//! | spent  | 1      | as when open; the count carried into `sealed` | take the lock       |
-//! | sealed | 1      | zero: the machine has everything              | take the lock       |
+//! | state  | the rest                                      | acquire          | release        |
+//! |--------|-----------------------------------------------|------------------|----------------|
+//! | open   | units lent by the machine; unflushed count    | compare-and-swap | addition       |
+//! | spent  | as when open; the count carried into `spent`  | takes the lock   | addition       |
+//! | sealed | meaningless: the machine has everything       | takes the lock   | takes the lock |
 //!
 //! The word holds free units, not units in use, so a caller never compares it with a limit that a
-//! shrink may have just changed. Only the lock's holder seals or opens it.
+//! shrink may have just changed. Only the lock's holder seals or opens it. Every write is a
+//! read-modify-write, since loom cannot order a plain store against a racing addition.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -21,9 +22,12 @@ use crate::sync::AtomicU64;
 const FREE_BITS: u32 = 48;
 const FREE: u64 = (1 << FREE_BITS) - 1;
 const ONE_ADMISSION: u64 = 1 << FREE_BITS;
+const SPENT: u64 = 1 << 62;
 const SEALED: u64 = 1 << 63;
+/// Each thread may have added this much to a sealed word, and all of that must stay below the seal.
+const MAX_RELEASE: u64 = 1 << 36;
 
-/// The most that is lent at once. The other half of the field is room for releases.
+/// The most that is lent at once, and the most that may be in use besides: the field holds both.
 pub(crate) const MAX_LOAN: usize = (FREE / 2) as usize;
 
 pub(crate) struct Word(AtomicU64);
@@ -40,21 +44,35 @@ impl Word {
         // Acquire: pairs with `give` and `open`, so the last holder's work is visible.
         self.0
             .fetch_update(Acquire, Relaxed, |word| {
-                (word < SEALED && weight <= word & FREE).then(|| word - weight + ONE_ADMISSION)
+                (word < SPENT && weight <= word & FREE).then(|| word - weight + ONE_ADMISSION)
             })
             .is_ok()
     }
 
-    /// Gives `weight` units back. On `false` the caller still has them, and owes the machine.
+    /// A hint, which may be out of date at once.
+    #[inline]
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.0.load(Relaxed) >= SEALED
+    }
+
+    /// Gives `weight` units back. On `false` the caller still has them: it owes the machine, and
+    /// must [`wipe`](Self::wipe) the word.
+    ///
+    /// It adds without looking first, so under contention it fetches the cache line once and never retries.
     #[inline]
     pub(crate) fn give(&self, weight: usize) -> bool {
         let weight = weight as u64;
         // Release: pairs with `take` and `seal`.
-        self.0
-            .fetch_update(Release, Relaxed, |word| {
-                (word < SEALED && weight <= !word & FREE).then(|| word + weight)
-            })
-            .is_ok()
+        weight <= MAX_RELEASE && self.0.fetch_add(weight, Release) < SEALED
+    }
+
+    /// Forgets what has been added to a sealed word. The caller holds the lock.
+    #[inline]
+    pub(crate) fn wipe(&self) {
+        // Relaxed: nothing is read from a sealed word but the seal.
+        if self.0.load(Relaxed) != SEALED {
+            self.0.swap(SEALED, Relaxed);
+        }
     }
 
     /// Seals an open or spent word, and returns its free units and its count of admissions.
@@ -65,10 +83,10 @@ impl Word {
         ((word & FREE) as usize, word >> FREE_BITS)
     }
 
-    /// Opens a sealed word, which nobody else writes, with at most [`MAX_LOAN`] units.
+    /// Opens a sealed word with at most [`MAX_LOAN`] units.
     #[inline]
     pub(crate) fn open(&self, free: usize) {
         // Release: pairs with `take`.
-        self.0.store(free as u64, Release);
+        self.0.swap(free as u64, Release);
     }
 }

@@ -7,9 +7,8 @@ use std::{
 
 use crate::Gate;
 
-/// Giving nothing back succeeds exactly when the word is open.
 fn is_open<K>(gate: &Gate<K>) -> bool {
-    gate.shared.word.give(0)
+    !gate.shared.word.is_sealed()
 }
 
 #[test]
@@ -36,4 +35,18 @@ fn the_word_is_open_exactly_while_no_decision_is_needed() {
 
     assert!(!is_open(&Gate::builder(2).track_holders().build().unwrap()));
     assert!(!is_open(&Gate::builder(2).per_key::<u8>(1).build().unwrap()));
+}
+
+#[test]
+fn releases_carry_into_neither_the_count_nor_the_seal() {
+    let (gate, weight) = (Gate::unlimited(), 1 << 36);
+    let permits = Vec::from_iter((0..5000).map(|_| gate.acquire().weight(weight).now().unwrap()));
+    assert_eq!(gate.stats().in_use, 5000 * weight);
+    drop(permits);
+    assert!(gate.stats().in_use == 0 && gate.stats().admitted == 5000 && is_open(&gate));
+
+    // A cap keeps the word sealed, and each release adds to it.
+    gate.set_per_key(weight);
+    drop(gate.acquire().weight(weight).now().unwrap());
+    assert_eq!(gate.shared.word.seal().0, 0);
 }
