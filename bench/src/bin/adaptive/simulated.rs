@@ -44,8 +44,9 @@ pub(crate) fn targets() -> Result {
         let also = match scenario.name {
             "drift" => format!("drift {drift:.2}"),
             "healthy" => format!("{:.3}% refused", 100.0 * refused),
+            "server rejects" => format!("{:.1}% rejected by the server", 100.0 * favoured_refused),
             _ if favoured_refused > 0.0 => format!(
-                "{:.1}% of the favoured, {:.0}% of all",
+                "{:.1}% of the favoured refused, {:.0}% of all",
                 100.0 * favoured_refused,
                 100.0 * refused
             ),

@@ -216,3 +216,23 @@ async fn a_route_that_always_fails_does_not_pin_the_gate_at_its_floor() {
     }
     assert!(refused < 500, "{refused} of 10,000, at the limit {}", gate.limit());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_makes_room_for_one_usual_request_and_a_pause_is_no_stall() {
+    let gate = adaptive(10);
+    gate.try_acquire().unwrap().record(Outcome::Success);
+    let _streams = gate.acquire().weight(10).now().unwrap();
+    let knock = async |seconds| {
+        for _ in 0..seconds {
+            assert!(gate.acquire().weight(900).now().is_err());
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    gate.set_limit(0);
+    knock(100).await;
+    gate.set_limit(1000);
+    knock(2).await;
+    assert_eq!(gate.limit(), 11);
+    knock(100).await;
+    assert_eq!(gate.limit(), 11);
+}
