@@ -208,9 +208,9 @@ impl Link {
             value => value?,
         };
         let (report, wanted) = (Report::parse(value)?, self.config.replicas);
-        // Only these, if a failover forgot them, could let the limit be passed.
-        let holds = |answer: &Answer| matches!(answer, Answer::Word(word, ..) if word == "held");
-        if wanted == 0 || !(batch.sets || report.answers.iter().any(holds)) {
+        // A waiter counts too: without its replicas, it would sit on a grant that it cannot use.
+        let stays = |answer: &Answer| matches!(answer, Answer::Word(word, ..) if word == "held" || word == "waiting");
+        if wanted == 0 || !(batch.sets || report.answers.iter().any(stays)) {
             return Ok((report, None));
         }
         // `WAIT` covers the writes of its own connection, and takes 0 as for ever.
