@@ -236,3 +236,16 @@ async fn a_stall_makes_room_for_one_usual_request_and_a_pause_is_no_stall() {
     knock(100).await;
     assert_eq!(gate.limit(), 11);
 }
+
+#[tokio::test(start_paused = true)]
+async fn setting_the_same_bound_again_does_not_put_off_the_end_of_a_stall() {
+    let gate = adaptive(10);
+    gate.try_acquire().unwrap().record(Outcome::Success);
+    let _streams = gate.acquire().weight(10).now().unwrap();
+    for _ in 0..2 {
+        gate.set_limit(1000);
+        assert!(gate.try_acquire().is_err());
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    assert_eq!(gate.limit(), 11);
+}
