@@ -1,11 +1,11 @@
 //! How long a holder may go on, by its own clock.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+use admit::__scope::contain;
 use event_listener::Event;
 
 /// The holder's side of a lease. Once it is over, nothing revives it.
@@ -57,6 +57,6 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         *self.0.until() = None;
         // A waker is someone else's code, and must not take the other leases down.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.0.over.notify(usize::MAX)));
+        contain(|| _ = self.0.over.notify(usize::MAX));
     }
 }

@@ -1,12 +1,11 @@
 //! One request or call, from the driver's side: what it sends, and what it makes of each answer.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use admit::__scope::{Terms, Time};
+use admit::__scope::{Terms, Time, contain};
 use futures_channel::oneshot::Sender;
 
 use crate::{
@@ -71,7 +70,7 @@ pub(crate) struct Moment {
 
 /// A waker is someone else's code, and must not take the driver down.
 pub(crate) fn tell<T>(caller: Sender<T>, value: T) {
-    let _ = catch_unwind(AssertUnwindSafe(|| caller.send(value)));
+    contain(|| drop(caller.send(value)));
 }
 
 impl Moment {

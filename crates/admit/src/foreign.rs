@@ -10,7 +10,7 @@ use std::{
 /// A panic stops here, after the panic hook has reported it. Passing it on would fail a release,
 /// abort a thread that is already unwinding, or lose units that were just counted.
 #[inline(always)]
-pub(crate) fn contain(code: impl FnOnce()) {
+pub fn contain(code: impl FnOnce()) {
     if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
         discard(payload);
     }

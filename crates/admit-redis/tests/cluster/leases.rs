@@ -6,6 +6,12 @@ use admit_redis::{Acquire, ClusterGate, FailureKind, Permit, Reason};
 
 use crate::support::*;
 
+fn delay_replies(proxy: &Proxy, by: std::time::Duration) {
+    proxy.rule(
+        move |toward, _| if toward == Toward::Client { Verdict::Delay(by) } else { Verdict::Pass },
+    );
+}
+
 #[test]
 fn a_grant_whose_reply_is_lost_takes_one_slot_and_one_release_frees_it() {
     for verdict in [Verdict::Cut, Verdict::Drop] {
@@ -50,11 +56,7 @@ fn a_holder_counts_its_lease_from_when_it_asked() {
     let server = Server::start();
     let proxy = Proxy::new(&server);
     let gate = connect(&proxy.url(), 1, LONG);
-    proxy.rule(
-        |toward, _| {
-            if toward == Toward::Client { Verdict::Delay(SHORT / 2) } else { Verdict::Pass }
-        },
-    );
+    delay_replies(&proxy, SHORT / 2);
     let permit = gate.acquire().blocking().unwrap();
     assert!(permit.remaining() <= LONG * 4 / 5 - SHORT / 2);
 }
@@ -168,11 +170,7 @@ fn a_permit_that_comes_too_late_to_use_is_given_back() {
     let server = Server::start();
     let proxy = Proxy::new(&server);
     let gate = connect(&proxy.url(), 1, LONG);
-    proxy.rule(
-        |toward, _| {
-            if toward == Toward::Client { Verdict::Delay(SHORT / 2) } else { Verdict::Pass }
-        },
-    );
+    delay_replies(&proxy, SHORT / 2);
     // A slow round trip widens the allowance for the next.
     stats(&gate);
     let request = gate.acquire().deadline(Instant::now() + LONG + SHORT / 4).min_remaining(LONG);

@@ -20,6 +20,14 @@ pub(super) struct Settings<K> {
     pub(super) grpc: bool,
 }
 
+impl<K> Settings<K> {
+    fn new(policy: Policy<Parts, K>, responder: Responder) -> Arc<Self> {
+        let grpc = matches!(responder, Responder::Grpc);
+        let classify: Arc<Classifier> = Arc::new(|ending| ending.default_outcome());
+        Arc::new(Self { policy, responder, classify, grpc })
+    }
+}
+
 /// Limits an HTTP server. It goes straight into `Router::layer`, since a refusal is a response.
 ///
 /// | refusal | response |
@@ -53,12 +61,7 @@ impl<K: Key> HttpLayer<K> {
     /// Makes a layer on a gate with keys. `key` chooses each request's.
     pub fn keyed(gate: Gate<K>, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
         let responder = Responder::Http { retry_after: Duration::from_secs(1) };
-        Self(Arc::new(Settings {
-            policy: Policy::new(gate, Arc::new(key)),
-            responder,
-            classify: Arc::new(|ending| ending.default_outcome()),
-            grpc: false,
-        }))
+        Self(Settings::new(Policy::new(gate, Arc::new(key)), responder))
     }
 
     /// The `Retry-After` of the built-in responses, rounded up to whole seconds. The default is 1 s.
@@ -97,13 +100,7 @@ impl<K: Key> GrpcLayer<K> {
     /// Makes a layer on a gate with keys. `key` chooses each request's.
     pub fn keyed(gate: Gate<K>, key: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
         let policy = Policy::new(gate, Arc::new(key));
-        Self(Arc::new(Settings {
-            policy,
-            responder: Responder::Grpc,
-            classify: Arc::new(|ending| ending.default_outcome()),
-            grpc: true,
-        }))
-        .deadline(grpc::deadline)
+        Self(Settings::new(policy, Responder::Grpc)).deadline(grpc::deadline)
     }
 }
 

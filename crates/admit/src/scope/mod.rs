@@ -17,7 +17,10 @@ pub use self::{
     terms::Terms,
     text::{check_name, printable},
 };
-pub use crate::machine::{Time, exceeds};
+pub use crate::{
+    foreign::contain,
+    machine::{Time, exceeds},
+};
 
 /// Parks the thread until `future` is ready.
 pub fn block_on<F: Future>(future: F) -> F::Output {
