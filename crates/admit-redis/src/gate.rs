@@ -236,6 +236,10 @@ impl Store for ClusterGate {
         permit.is_lost()
     }
 
+    fn lost_cause(permit: &Permit) -> Option<Failure> {
+        permit.lost_cause()
+    }
+
     fn lost(permit: &Permit) -> impl Future<Output = ()> + Send + 'static {
         permit.lost()
     }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures_channel::oneshot;
 
 use crate::{
-    Call, ClusterGate, Failure, FailureKind, handle,
+    Call, ClusterGate, Failure, handle,
     protocol::Ending,
     session::{Grant, Message},
 };
@@ -134,13 +134,6 @@ impl Permit {
             ))?;
             answer.await.map_err(|_| handle::gone())?.map(drop)
         })
-    }
-
-    pub(crate) fn lost_unused(self) -> Failure {
-        let name = self.guard.gate.name();
-        let message =
-            format!("a lease on {name:?} was lost before its permit was taken; ask again");
-        Failure::new(FailureKind::Unavailable, message)
     }
 }
 

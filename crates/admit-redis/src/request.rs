@@ -166,10 +166,7 @@ impl Future for Acquire {
         guard.ending = None;
         let permit = Permit::new(guard, answer?);
         // A future that was left unpolled may have lost its lease since.
-        if permit.is_lost() {
-            return Poll::Ready(Err(permit.lost_unused().into()));
-        }
-        Poll::Ready(Ok(permit))
+        Poll::Ready(permit.lost_cause().map_or(Ok(permit), |cause| Err(cause.into())))
     }
 }
 

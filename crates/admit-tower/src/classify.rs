@@ -32,8 +32,7 @@ pub trait Classify<Response>: Clone {
 impl<Response> Classify<Response> for () {
     fn classify(&self, result: Result<&Response, &DynError>) -> Option<Outcome> {
         let Err(error) = result else { return Some(Outcome::Success) };
-        let mut causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-        causes.any(is_overload).then_some(Outcome::Overload)
+        outcome_of_error(error)
     }
 }
 
@@ -46,6 +45,14 @@ where
     }
 }
 
+/// The message with which tonic reports its timeouts, under the status `CANCELLED`.
+pub(crate) const TONIC_TIMEOUT: &str = "Timeout expired";
+
+pub(crate) fn outcome_of_error(error: &DynError) -> Option<Outcome> {
+    let mut causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+    causes.any(is_overload).then_some(Outcome::Overload)
+}
+
 fn is_overload(error: &(dyn Error + 'static)) -> bool {
     // A gate's refusal that has become an `io::Error` is about that gate.
     let is_timeout = |error: &io::Error| {
@@ -56,4 +63,6 @@ fn is_overload(error: &(dyn Error + 'static)) -> bool {
         || error.is::<tower::load_shed::error::Overloaded>()
         || error.is::<tokio::time::error::Elapsed>()
         || error.downcast_ref::<io::Error>().is_some_and(is_timeout)
+        // By its text, since naming its type would tie this crate to one version of tonic.
+        || error.to_string().contains(TONIC_TIMEOUT)
 }

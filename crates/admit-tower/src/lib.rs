@@ -29,9 +29,11 @@
 //! for the other.
 //!
 //! Each layer tells an [adaptive](admit::Builder::adaptive) gate how its requests went. Its method
-//! `classify` says how, and replaces that. A request that is dropped from outside says nothing, unless
-//! the layer knows its deadline. So put a timeout layer *inside* this one, or else tell this one of it
-//! with `outer_timeout`.
+//! `classify` says how, and replaces that. A timeout outside the layer just drops the request, so the
+//! gate judges it by how long it ran. `outer_timeout` tells the layer of such a timeout exactly.
+//!
+//! A request whose lease on a cluster gate is lost is ended, unless the layer has
+//! `continue_on_lost_lease`.
 
 #![forbid(unsafe_code)]
 

@@ -7,10 +7,10 @@ use std::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::Poll,
+    task::{Context, Poll},
 };
 
-use admit::{__private::GateId, AnyPermit, Outcome};
+use admit::{__private::GateId, AnyPermit, Outcome, scope::Failure};
 
 /// A request's permit, found in its extensions. It is released when the response's body has ended
 /// and every clone is gone.
@@ -43,6 +43,8 @@ struct Held {
     /// `None` if outer layers had all the permits that this layer needs.
     own: Mutex<Option<AnyPermit>>,
     outer: Option<Box<Outer>>,
+    /// Whether the layer ends the request when it loses a lease of `own`.
+    stops_request: bool,
     /// Whether a [`Loan`] of it is out. Relaxed throughout: it guards no data.
     is_lent: AtomicBool,
 }
@@ -68,8 +70,8 @@ impl SharedPermit {
     /// Completes when a lease behind this permit is lost, as a cluster gate's can be. With other gates
     /// it never does.
     ///
-    /// The layer does not stop a request whose lease is lost. A handler that must not run uncounted
-    /// selects on this future, as in the example above.
+    /// The layer ends a request whose lease is lost, but cannot reach work that outlives the
+    /// request. Such work selects on this future, as in the example above.
     ///
     /// # Cancel safety
     ///
@@ -103,8 +105,19 @@ impl SharedPermit {
     }
 
     #[inline]
-    pub(crate) fn new(own: Option<AnyPermit>, outer: Option<Box<Outer>>) -> Self {
-        Self(Arc::new(Held { own: Mutex::new(own), outer, is_lent: AtomicBool::new(false) }))
+    pub(crate) fn new(own: Option<AnyPermit>, outer: Option<Box<Outer>>, stops: bool) -> Self {
+        let stops_request = stops && own.as_ref().is_some_and(AnyPermit::may_be_lost);
+        let (own, is_lent) = (Mutex::new(own), AtomicBool::new(false));
+        Self(Arc::new(Held { own, outer, stops_request, is_lent }))
+    }
+
+    /// The cause, if the layer must end the request now. If not, `cx` is woken when it must.
+    #[inline]
+    pub(crate) fn poll_stop(&self, cx: &mut Context<'_>) -> Option<Failure> {
+        match self.0.stops_request.then(|| self.own())?.as_mut()?.poll_stop(cx) {
+            Poll::Ready(cause) => Some(cause),
+            Poll::Pending => None,
+        }
     }
 
     pub(crate) fn record(&self, outcome: Outcome) {

@@ -6,7 +6,6 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Instant,
 };
 
 use admit::{AnyGate, Gate, Key, scope};
@@ -19,7 +18,7 @@ use crate::{
     classify::{Classify, DynError},
     nesting::within,
     policy::{Policy, options},
-    timing::{Timing, is_due},
+    timing::{Due, Timing},
     waiting::{COMPLETED, Outcome, Waiting},
 };
 
@@ -118,10 +117,12 @@ impl<Req, K: Key, C> GateLayer<Req, K, C> {
     /// Chooses what an adaptive gate [records](admit::Permit::record) for each result.
     ///
     /// By default a response is a `Success`. An error is an `Overload` if it or a cause of it is a
-    /// timeout of tower, tokio or `std::io`, or tower's `Overloaded`. Any other records nothing.
+    /// timeout of tower, tokio, tonic or `std::io`, or tower's `Overloaded`. Any other records
+    /// nothing.
     ///
     /// A call that is dropped at its [`deadline`](Self::deadline) or its
-    /// [`outer_timeout`](Self::outer_timeout) has no result, and is always an `Overload`.
+    /// [`outer_timeout`](Self::outer_timeout) has no result, and is always an `Overload`. If it has
+    /// neither, a drop is [`Abandoned`](admit::Outcome::Abandoned).
     pub fn classify<Response, F>(self, classify: F) -> GateLayer<Req, K, F>
     where
         F: Fn(Result<&Response, &DynError>) -> Option<admit::Outcome> + Clone,
@@ -194,14 +195,15 @@ pin_project! {
 struct Admitted {
     /// `None` if the call bypassed the gate, and once it has completed.
     permit: Option<SharedPermit>,
-    /// From when a drop is a timeout.
-    due: Option<Instant>,
+    due: Due,
 }
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        if let Some(permit) = self.permit.as_ref().filter(|_| is_due(self.due)) {
-            permit.record(admit::Outcome::Overload);
+        if let Some(permit) = &self.permit
+            && let Some(outcome) = self.due.outcome()
+        {
+            permit.record(outcome);
         }
     }
 }
@@ -244,6 +246,11 @@ where
                     state.set(State::answered(outcome, &mut inner, call));
                 }
                 Projected::Running { future, admitted } => {
+                    if let Some(cause) = admitted.permit.as_ref().and_then(|p| p.poll_stop(cx)) {
+                        admitted.due = Due::Never;
+                        state.set(State::Failed { error: Some(cause.into()) });
+                        continue;
+                    }
                     let result = ready!(within(&mut admitted.permit, || future.poll(cx)))
                         .map_err(Into::into);
                     if let Some(permit) = admitted.permit.take()

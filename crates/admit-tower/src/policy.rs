@@ -37,6 +37,7 @@ pub(crate) struct Policy<Head, K> {
     pub(crate) timeout: Duration,
     pub(crate) outer_timeout: Option<Duration>,
     pub(crate) min_remaining: Duration,
+    pub(crate) stops_on_lost_lease: bool,
 }
 
 impl<Head, K: Key> Policy<Head, K> {
@@ -59,6 +60,7 @@ impl<Head, K: Key> Policy<Head, K> {
             timeout: DEFAULT_TIMEOUT,
             outer_timeout: None,
             min_remaining: Duration::ZERO,
+            stops_on_lost_lease: true,
         }
     }
 
@@ -81,7 +83,7 @@ impl<Head, K: Key> Policy<Head, K> {
         label: Option<impl fmt::Display>,
     ) -> (Approach<K>, Timing) {
         if self.bypass.as_ref().is_some_and(|bypass| bypass(head)) {
-            return (Approach { stage: Stage::Bypassed, outer: None }, Timing::default());
+            return (Approach::at(Stage::Bypassed), Timing::default());
         }
         let (outer, held) = find_outer(permit, &self.gates).unzip();
         let weight = self.weight.as_ref().map_or(1, |weight| weight(head));
@@ -113,7 +115,8 @@ impl<Head, K: Key> Policy<Head, K> {
                 Stage::Any(with_options!(request.except_at(held)).into_future())
             }
         };
-        (Approach { stage, outer }, Timing::on_arrival(deadline, self.outer_timeout))
+        let approach = Approach { stage, outer, stops_on_lost_lease: self.stops_on_lost_lease };
+        (approach, Timing::on_arrival(deadline, self.outer_timeout))
     }
 
     /// The longest wait. A request that had spent most of the outer timeout in line would time out
@@ -170,11 +173,23 @@ macro_rules! options {
 
         /// Tells the layer of a timeout that is applied outside it, such as tonic's `Server::timeout`.
         ///
-        /// Such a timeout just drops the request, which looks the same as a caller that hung up. With
-        /// this setting, a request that is dropped after that long is an overload to an adaptive gate.
-        /// No request then waits for more than half of the time, so each has the rest to run in.
+        /// Such a timeout just drops the request, as a caller that hangs up does. Without this
+        /// setting, an adaptive gate judges such a drop by [how long the request
+        /// ran](admit::Outcome::Abandoned). With it, exactly the drops at that timeout are
+        /// overloads. No request then waits for more than half of the time, so each has the rest to
+        /// run in.
         pub fn outer_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.policy_mut().outer_timeout = Some(timeout);
+            self
+        }
+
+        /// Lets a request run on when its lease on a cluster gate is lost, although it then no
+        /// longer counts towards the limit.
+        ///
+        /// By default the layer ends such a request. One that has no response yet gets a failure,
+        /// and a response's body ends with an error.
+        pub fn continue_on_lost_lease(mut self) -> Self {
+            self.policy_mut().stops_on_lost_lease = false;
             self
         }
 

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use admit::Outcome;
+
 /// A deadline that is nearer than this says more about the caller than about the server.
 const SHORTEST: Duration = Duration::from_millis(100);
 
@@ -24,13 +26,16 @@ impl Timing {
         Self { deadline, outer: outer_timeout.and_then(|left| now().checked_add(early(left))) }
     }
 
-    /// From when the drop of a request that is admitted now is a timeout.
-    pub(crate) fn due(self) -> Option<Instant> {
+    /// How to judge the drop of a request that is admitted now.
+    pub(crate) fn due(self) -> Due {
+        if self.deadline.is_none() && self.outer.is_none() {
+            return Due::Unknown;
+        }
         let of_deadline = self.deadline.and_then(|deadline| {
             let (now, left) = (now(), deadline.saturating_duration_since(now()));
             (left >= SHORTEST).then(|| now + early(left))
         });
-        of_deadline.into_iter().chain(self.outer).min()
+        of_deadline.into_iter().chain(self.outer).min().map_or(Due::Never, Due::At)
     }
 }
 
@@ -39,7 +44,23 @@ fn early(left: Duration) -> Duration {
     left - left / 10
 }
 
-/// Whether a drop now is a timeout. A panic is none.
-pub(crate) fn is_due(due: Option<Instant>) -> bool {
-    due.is_some_and(|due| due <= now()) && !std::thread::panicking()
+/// From when the drop of a request is a timeout.
+#[derive(Clone, Copy)]
+pub(crate) enum Due {
+    At(Instant),
+    Never,
+    /// The layer knows of no timeout, but one outside it may still drop the request.
+    Unknown,
+}
+
+impl Due {
+    /// What it means if the request is given up now. A panic means nothing.
+    pub(crate) fn outcome(self) -> Option<Outcome> {
+        match self {
+            _ if std::thread::panicking() => None,
+            Self::At(due) if due <= now() => Some(Outcome::Overload),
+            Self::At(_) | Self::Never => None,
+            Self::Unknown => Some(Outcome::Abandoned),
+        }
+    }
 }

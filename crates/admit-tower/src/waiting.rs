@@ -31,9 +31,9 @@ pub(crate) struct Admission {
 
 impl Admission {
     #[inline(always)]
-    pub(crate) fn new(own: Option<AnyPermit>, outer: Option<Box<Outer>>) -> Self {
+    pub(crate) fn new(own: Option<AnyPermit>, outer: Option<Box<Outer>>, stops: bool) -> Self {
         let wants_outcome = own.as_ref().is_some_and(AnyPermit::wants_outcome);
-        Self { permit: SharedPermit::new(own, outer), wants_outcome }
+        Self { permit: SharedPermit::new(own, outer, stops), wants_outcome }
     }
 }
 
@@ -49,9 +49,14 @@ pub(crate) enum Stage<K> {
 pub(crate) struct Approach<K> {
     pub(crate) stage: Stage<K>,
     pub(crate) outer: Option<Box<Outer>>,
+    pub(crate) stops_on_lost_lease: bool,
 }
 
 impl<K: Key> Approach<K> {
+    /// For a call that has no lease.
+    pub(crate) fn at(stage: Stage<K>) -> Self {
+        Self { stage, outer: None, stops_on_lost_lease: false }
+    }
     /// Polls once, in `call`, so that a request that need not wait is never boxed. One that must wait
     /// has its place in line, and leaves its waker at its next poll.
     #[inline(always)]
@@ -81,7 +86,8 @@ impl<K: Key> Approach<K> {
             return Poll::Ready(Outcome::NotReady(error));
         }
         let Stage::Admitted(own) = &mut self.stage else { return Poll::Ready(Outcome::Call(None)) };
-        Poll::Ready(Outcome::Call(Some(Admission::new(own.take(), self.outer.take()))))
+        let admission = Admission::new(own.take(), self.outer.take(), self.stops_on_lost_lease);
+        Poll::Ready(Outcome::Call(Some(admission)))
     }
 }
 

@@ -14,14 +14,13 @@ use crate::support::*;
 fn a_request_fails_if_its_first_lease_is_lost_while_it_waits_for_the_second_gate() {
     let server = Server::start();
     let (cluster, local) = (connect(&server.url(), 1, LONG), Gate::new(0));
-    let gate = AnyGate::from(cluster.clone()).and(local.clone());
+    // An eviction is no outage, so the fallback must not admit the request.
+    let gate = AnyGate::from(cluster.clone()).and(local.clone()).or_if_unavailable(Gate::new(1));
     std::thread::scope(|scope| {
         let request = scope.spawn(|| gate.acquire().timeout(SOON).blocking());
         until(|| local.stats().waiting == 1);
         cluster.evict(1).blocking().unwrap();
-        assert!(
-            failure(request.join().unwrap(), FailureKind::Unavailable).contains("lease was lost")
-        );
+        assert!(failure(request.join().unwrap(), FailureKind::Evicted).contains("lease was lost"));
     });
     assert_eq!((stats(&cluster).in_use, local.stats().cancelled), (0, 1));
 

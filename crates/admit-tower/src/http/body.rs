@@ -9,11 +9,14 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::SharedPermit;
+use crate::{SharedPermit, classify::DynError};
 
 pin_project! {
     /// The body of an [`HttpService`](crate::HttpService)'s response: the inner service's, with its
     /// size hints and trailers, or a refusal's.
+    ///
+    /// Its error is the inner body's in a box, or the [`Failure`](admit::scope::Failure) of a lost
+    /// lease.
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
@@ -43,15 +46,20 @@ impl<B> Default for ResponseBody<B> {
     }
 }
 
-impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+impl<B: Body<Data = Bytes, Error: Into<Box<DynError>>>> Body for ResponseBody<B> {
     type Data = Bytes;
-    type Error = B::Error;
+    type Error = Box<DynError>;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let this = self.project();
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        let mut this = self.project();
+        if let Some(cause) = this.permit.as_ref().and_then(|permit| permit.poll_stop(cx)) {
+            this.inner.set(None);
+            *this.permit = None;
+            return Poll::Ready(Some(Err(cause.into())));
+        }
         let Some(mut inner) = this.inner.as_pin_mut() else {
             return Poll::Ready(this.refusal.take().map(|text| Ok(Frame::data(*text))));
         };
@@ -59,7 +67,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) || inner.is_end_stream() {
             *this.permit = None;
         }
-        Poll::Ready(frame)
+        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 
     fn is_end_stream(&self) -> bool {

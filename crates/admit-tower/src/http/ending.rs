@@ -3,6 +3,8 @@
 use admit::{Outcome, Refusal, scope::Failure};
 use http::response::Parts;
 
+use crate::classify::TONIC_TIMEOUT;
+
 /// How an admitted request ended, for [`HttpLayer::classify`](crate::HttpLayer::classify).
 ///
 /// ```
@@ -20,22 +22,23 @@ use http::response::Parts;
 #[derive(Debug)]
 pub struct Ending<'a> {
     pub(super) head: Option<&'a Parts>,
-    pub(super) timed_out: bool,
+    /// What the error or the drop means, if there is no head.
+    pub(super) without_head: Option<Outcome>,
     pub(super) grpc: bool,
 }
 
 impl Ending<'_> {
-    /// The response's head. There is none if the inner service failed or the request timed out.
+    /// The response's head. There is none if the inner service failed or the request was dropped.
     pub fn head(&self) -> Option<&Parts> {
         self.head
     }
 
     /// Whether it was dropped at its deadline, as tonic does at a `grpc-timeout`, or at the layer's
-    /// [outer timeout](crate::HttpLayer::outer_timeout).
+    /// [outer timeout](crate::HttpLayer::outer_timeout), or failed with the error of a timeout layer.
     ///
     /// Callers choose their deadlines, so one with under 100 ms left at admission does not count.
     pub fn timed_out(&self) -> bool {
-        self.timed_out
+        self.without_head == Some(Outcome::Overload)
     }
 
     /// What a layer records unless it is told otherwise.
@@ -43,13 +46,14 @@ impl Ending<'_> {
     /// | outcome | HTTP | gRPC status in the head |
     /// |---|---|---|
     /// | `Success` | below 400 | none, or `OK` |
-    /// | `Overload` | 408, 503, 504, or it [timed out](Self::timed_out) | `DEADLINE_EXCEEDED`, `UNAVAILABLE` |
-    /// | nothing | any other, an error, or an inner layer's refusal or failure | any other |
+    /// | `Overload` | 408, 503, 504, or it [timed out](Self::timed_out) | `DEADLINE_EXCEEDED`, `UNAVAILABLE`, or the `CANCELLED` of tonic's timeouts |
+    /// | `Abandoned` | it was dropped, or failed with an error that is not boxed, and the layer knows of no timeout | any other `CANCELLED` |
+    /// | nothing | any other status or error, or an inner layer's refusal or failure | any other |
     ///
     /// A 429 is left out because a server gives it for one caller's excess.
     pub fn default_outcome(&self) -> Option<Outcome> {
-        if self.timed_out {
-            return Some(Outcome::Overload);
+        if self.head.is_none() {
+            return self.without_head;
         }
         // An inner gate's refusal or failure is about that gate, and not about this server's load.
         let head = self.head.filter(|head| {
@@ -61,7 +65,14 @@ impl Ending<'_> {
             (..400, None | Some(b"0")) => Some(Outcome::Success),
             // DEADLINE_EXCEEDED and UNAVAILABLE.
             (408 | 503 | 504, _) | (_, Some(b"4" | b"14")) => Some(Outcome::Overload),
+            (_, Some(b"1")) if is_tonic_timeout(head) => Some(Outcome::Overload),
+            (_, Some(b"1")) => Some(Outcome::Abandoned),
             _ => None,
         }
     }
+}
+
+fn is_tonic_timeout(head: &Parts) -> bool {
+    let message = head.headers.get("grpc-message").and_then(|text| text.to_str().ok());
+    message.is_some_and(|text| text.replace("%20", " ") == TONIC_TIMEOUT)
 }

@@ -20,7 +20,7 @@ pub(super) fn respond(rejection: Rejection) -> Response<Bytes> {
         Rejection::TooLarge => FAILED_PRECONDITION,
         Rejection::NoTime => DEADLINE_EXCEEDED,
         Rejection::KeyLimited => RESOURCE_EXHAUSTED,
-        Rejection::Busy => UNAVAILABLE,
+        Rejection::Busy | Rejection::Interrupted => UNAVAILABLE,
     };
     let mut response = Response::new(Bytes::new());
     let headers = response.headers_mut();

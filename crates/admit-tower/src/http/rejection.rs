@@ -21,6 +21,8 @@ pub(super) enum Rejection {
     NoTime,
     KeyLimited,
     Busy,
+    /// It was admitted, and then lost its lease.
+    Interrupted,
 }
 
 impl Rejection {
@@ -47,6 +49,7 @@ impl Rejection {
             Self::NoTime => "too little of the deadline is left to start this request",
             Self::KeyLimited => "too many of your requests are in progress; try again later",
             Self::Busy => "the server cannot take this request now; try again later",
+            Self::Interrupted => "the server had to stop this request before it was finished",
         }
     }
 
@@ -55,7 +58,9 @@ impl Rejection {
             Self::InvalidKey => (StatusCode::BAD_REQUEST, false),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, false),
             Self::KeyLimited => (StatusCode::TOO_MANY_REQUESTS, true),
-            Self::NoTime | Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, true),
+            Self::NoTime | Self::Busy | Self::Interrupted => {
+                (StatusCode::SERVICE_UNAVAILABLE, true)
+            }
         };
         let mut response = Response::new(Bytes::from_static(self.text().as_bytes()));
         *response.status_mut() = status;

@@ -30,7 +30,7 @@ pub struct HttpService<S, K = ()> {
 
 impl<S, K: Key, In, Out> Service<Request<In>> for HttpService<S, K>
 where
-    S: Service<Request<In>, Response = Response<Out>> + Clone,
+    S: Service<Request<In>, Response = Response<Out>, Error: 'static> + Clone,
     Out: Body<Data = Bytes>,
 {
     type Response = Response<ResponseBody<Out>>;
@@ -54,8 +54,11 @@ where
             Poll::Ready(Err(error)) => State::NotCalled { result: Some(Box::new(Err(error))) },
             Poll::Ready(Ok(())) => {
                 let timing = Timing::on_arrival(None, policy.outer_timeout);
-                let mut admitted =
-                    Admitted::new(Some(Admission::new(Some(permit), None)), &self.settings, timing);
+                let mut admitted = Admitted::new(
+                    Some(Admission::new(Some(permit), None, false)),
+                    &self.settings,
+                    timing,
+                );
                 admitted.offer_to(request.extensions_mut());
                 State::Running {
                     future: within(&mut admitted.permit, || self.inner.call(request)),
@@ -85,10 +88,9 @@ impl<S: Clone, K: Key> HttpService<S, K> {
         let policy = &self.settings.policy;
         let (mut approach, timing) = match permit {
             None => policy.approach(&head, head.extensions.get(), Some(Label(&head))),
-            own => (
-                Approach { stage: Stage::Admitted(own), outer: None },
-                Timing::on_arrival(None, policy.outer_timeout),
-            ),
+            own => {
+                (Approach::at(Stage::Admitted(own)), Timing::on_arrival(None, policy.outer_timeout))
+            }
         };
         let deadline_first = timing.deadline.is_some_and(|deadline| policy.comes_first(deadline));
         let call = Call { head, body, timing, deadline_first };
@@ -165,7 +167,7 @@ pin_project! {
 
 impl<S, K: Key, In, Out: Body> Future for HttpFuture<S, In, K>
 where
-    S: Service<Request<In>, Response = Response<Out>>,
+    S: Service<Request<In>, Response = Response<Out>, Error: 'static>,
 {
     type Output = Result<Response<ResponseBody<Out>>, S::Error>;
 
@@ -179,6 +181,10 @@ where
                     state.set(next);
                 }
                 Projected::Running { future, admitted } => {
+                    if let Some(response) = admitted.poll_stop(cx) {
+                        state.set(State::NotCalled { result: Some(Box::new(Ok(response))) });
+                        continue;
+                    }
                     let result = ready!(within(&mut admitted.permit, || future.poll(cx)));
                     let (result, permit) = (admitted.end(result), admitted.permit.take());
                     let keep_permit = |body| ResponseBody::admitted(body, permit);

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use admit::{Outcome, Refusal, scope::Error};
+use admit::{
+    Outcome, Refusal,
+    scope::{Error, Failure},
+};
 use bytes::Bytes;
 use http::{Response, request::Parts};
 
@@ -41,8 +44,7 @@ impl<K> Settings<K> {
         let rejection = Rejection::of(&error, self.grpc, deadline_first);
         let mut response = match (error.refusal(), &self.on_refusal) {
             (Some(refusal), Some(respond)) => respond(refusal, head),
-            _ if self.grpc => grpc::respond(rejection),
-            _ => rejection.as_plain_text(self.retry_after),
+            _ => self.respond(rejection),
         };
         match error {
             Error::Refused(refusal) => _ = response.extensions_mut().insert(refusal),
@@ -50,5 +52,16 @@ impl<K> Settings<K> {
             _ => {}
         }
         response
+    }
+
+    /// The response to a request that lost its lease.
+    pub(super) fn fail(&self, cause: Failure) -> Response<Bytes> {
+        let mut response = self.respond(Rejection::Interrupted);
+        response.extensions_mut().insert(cause);
+        response
+    }
+
+    fn respond(&self, rejection: Rejection) -> Response<Bytes> {
+        if self.grpc { grpc::respond(rejection) } else { rejection.as_plain_text(self.retry_after) }
     }
 }

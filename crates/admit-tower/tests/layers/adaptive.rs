@@ -131,3 +131,30 @@ async fn no_request_waits_for_more_than_half_of_the_outer_timeout() {
     let response = layer.layer(service_fn(|_| respond(200, ""))).oneshot(Request::new(())).await;
     assert_eq!((response.unwrap().status().as_u16(), start.elapsed().as_millis()), (503, 100));
 }
+
+#[tokio::test(start_paused = true)]
+async fn towers_timeout_is_an_overload_inside_or_outside_every_layer() {
+    let (slow, wait) = (service_fn(|_| respond(200, "")), Duration::ZERO);
+    for (ms, expected) in [(5, OVERLOAD), (50, SUCCESS)] {
+        let timeout = TimeoutLayer::new(Duration::from_millis(ms));
+        let http = |gate| HttpLayer::new(gate).timeout(wait);
+        let grpc = |gate| GrpcLayer::new(gate).timeout(wait);
+        let plain = |gate| GateLayer::new(gate).timeout(wait);
+        assert_eq!(lesson(|gate| http(gate).layer(timeout.layer(slow))).await, expected);
+        assert_eq!(lesson(|gate| grpc(gate).layer(timeout.layer(slow))).await, expected);
+        assert_eq!(lesson(|gate| timeout.layer(http(gate).layer(slow))).await, expected);
+        assert_eq!(lesson(|gate| timeout.layer(grpc(gate).layer(slow))).await, expected);
+        assert_eq!(lesson(|gate| timeout.layer(plain(gate).layer(slow))).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_hang_up_within_the_usual_time_do_not_lower_the_limit() {
+    let gate = Gate::builder(4).adaptive().build().unwrap();
+    let service = HttpLayer::new(gate.clone()).layer(service_fn(|_| respond(200, "")));
+    for patience in [[20; 200], [8; 200]].concat() {
+        let call = service.clone().oneshot(Request::new(()));
+        let _ = tokio::time::timeout(Duration::from_millis(patience), call).await;
+    }
+    assert_eq!(gate.limit(), 4);
+}

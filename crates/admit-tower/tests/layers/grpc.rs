@@ -6,9 +6,11 @@ use admit::{Gate, Key};
 use admit_tower::GrpcLayer;
 use tonic::{
     Code, Request,
-    transport::{Channel, Server, server::TcpIncoming},
+    transport::{Channel, Endpoint, Server, server::TcpIncoming},
 };
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use tower::Layer;
 
 use crate::support::{LONG, until};
 
@@ -84,25 +86,53 @@ async fn a_wait_at_one_layer_counts_against_the_deadline_at_the_next() {
     assert_eq!(response.await.unwrap().unwrap().headers()["grpc-status"], "4");
 }
 
-#[tokio::test]
-async fn an_adaptive_gate_learns_of_tonics_server_timeout() {
-    let (gate, timeout) =
-        (Gate::builder(64).adaptive().build().unwrap(), Duration::from_millis(50));
+/// Serves calls that never finish, until tonic's timeout ends them.
+async fn stuck_server(layer: GrpcLayer, timeout: Duration) -> Endpoint {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}", incoming.local_addr().unwrap());
     let stuck = axum::Router::new().fallback(std::future::pending::<()>);
-    let server = Server::builder()
-        .timeout(timeout)
-        .layer(GrpcLayer::new(gate.clone()).outer_timeout(timeout));
-    tokio::spawn({ server }.add_routes(stuck.into()).serve_with_incoming(incoming));
-    let client = HealthClient::new(Channel::from_shared(url).unwrap().connect().await.unwrap());
+    let mut server = Server::builder().timeout(timeout).layer(layer);
+    tokio::spawn(server.add_routes(stuck.into()).serve_with_incoming(incoming));
+    Channel::from_shared(url).unwrap()
+}
+
+async fn call_until_the_limit_falls<F: Future<Output = Code> + Send + 'static>(
+    gate: &Gate,
+    call: impl Fn() -> F,
+) {
     until(async || {
-        let call = || {
-            let mut client = client.clone();
-            async move { client.check(HealthCheckRequest::default()).await.unwrap_err() }
-        };
-        tokio::task::JoinSet::from_iter(std::iter::repeat_with(call).take(64)).join_all().await;
+        let codes = tokio::task::JoinSet::from_iter((0..64).map(|_| call())).join_all().await;
+        assert!(codes.contains(&Code::Cancelled), "{codes:?}");
         gate.limit() < 64
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_adaptive_gate_learns_of_tonics_timeouts_in_the_server_and_in_the_client() {
+    let (short, adaptive) = (Duration::from_millis(50), || Gate::builder(64).adaptive().build());
+    macro_rules! call {
+        ($channel:expr) => {
+            || {
+                let mut client = HealthClient::new($channel.clone());
+                async move { client.check(HealthCheckRequest::default()).await.unwrap_err().code() }
+            }
+        };
+    }
+    // The timeout is outside the layer, whether or not the layer knows of it.
+    for is_told in [true, false] {
+        let gate = adaptive().unwrap();
+        let layer = GrpcLayer::new(gate.clone());
+        let layer = if is_told { layer.outer_timeout(short) } else { layer };
+        let channel = stuck_server(layer, short).await.connect().await.unwrap();
+        call_until_the_limit_falls(&gate, call!(channel)).await;
+    }
+    // It is inside: the server's arrives as a status, and the channel's own as an error.
+    for (server, client) in [(short, LONG), (LONG, short)] {
+        let endpoint = stuck_server(GrpcLayer::new(Gate::unlimited()), server).await;
+        let channel = endpoint.timeout(client).connect().await.unwrap();
+        let gate = adaptive().unwrap();
+        let service = GrpcLayer::new(gate.clone()).layer(channel.clone());
+        call_until_the_limit_falls(&gate, call!(service)).await;
+    }
 }

@@ -1,6 +1,6 @@
 //! The layers on host and cluster gates, which can fail as well as refuse.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, future::pending, time::Duration};
 
 use admit::{
     AnyGate, Reason, Refusal,
@@ -84,7 +84,60 @@ async fn a_failure_skips_on_refusal_and_is_in_the_extensions_but_not_the_body() 
 }
 
 #[tokio::test]
-async fn a_request_whose_lease_is_lost_runs_on_and_its_handler_can_tell() {
+async fn a_request_whose_lease_is_lost_is_ended_in_every_layer() {
+    let redis = Server::start();
+    let gate = cluster(&redis);
+    let evict = async || {
+        until(async || gate.stats().await.unwrap().in_use == 1).await;
+        gate.evict(gate.holders().await.unwrap()[0].ticket).await.unwrap();
+        until(async || gate.stats().await.unwrap().in_use == 0).await;
+    };
+    let stream = async || {
+        let (sender, body) = http_body_util::Channel::<bytes::Bytes>::new(1);
+        std::mem::forget(sender);
+        Body::new(body)
+    };
+    let app = Router::new().route("/stream", axum::routing::get(stream)).fallback(pending::<()>);
+    let http = serve(app.clone().layer(HttpLayer::any(gate.clone()))).await;
+    let grpc = serve(app.layer(GrpcLayer::any(gate.clone()))).await;
+
+    assert_eq!(tokio::join!(send(http, "GET /", ""), evict()).0.status(), 503);
+    assert_eq!(tokio::join!(send(grpc, "GET /", ""), evict()).0.headers()["grpc-status"], "14");
+    let response = send(http, "GET /stream", "").await;
+    assert_eq!(response.status(), 200);
+    assert!(tokio::join!(response.collect(), evict()).0.is_err());
+
+    let never = service_fn(|()| pending::<Result<(), Infallible>>());
+    let call = GateLayer::any(gate.clone()).layer(never).oneshot(());
+    let error = tokio::join!(call, evict()).0.unwrap_err();
+    assert_eq!(error.downcast_ref::<Failure>().unwrap().kind(), FailureKind::Evicted);
+}
+
+#[tokio::test]
+async fn behind_a_fallback_an_outage_ends_no_request_but_an_eviction_does() {
+    let mut redis = Server::start();
+    let builder = ClusterGate::builder("g").limit(2).lease(Duration::from_millis(600));
+    let gate = builder.connect(redis.url()).await.unwrap();
+    let handler = async |Extension(permit): Extension<SharedPermit>| {
+        permit.lost().await;
+        tokio::task::yield_now().await;
+    };
+    let tolerant = AnyGate::from(gate.clone()).or_if_unavailable(admit::Gate::new(1));
+    let address = serve(Router::new().fallback(handler).layer(HttpLayer::any(tolerant))).await;
+    for expected in [503, 200] {
+        until(async || gate.stats().await.unwrap().in_use == 0).await;
+        let response = tokio::spawn(send(address, "GET /", ""));
+        until(async || gate.stats().await.unwrap().in_use == 1).await;
+        match expected {
+            503 => _ = gate.evict(gate.holders().await.unwrap()[0].ticket).await.unwrap(),
+            _ => redis.kill(),
+        }
+        assert_eq!(response.await.unwrap().status(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_layer_can_let_a_request_whose_lease_is_lost_run_on_and_its_handler_can_tell() {
     let redis = Server::start();
     let gate = cluster(&redis);
     let handler = async |Extension(permit): Extension<SharedPermit>| {
@@ -93,7 +146,7 @@ async fn a_request_whose_lease_is_lost_runs_on_and_its_handler_can_tell() {
     };
     // The lease is the outer layer's.
     let app = Router::new().fallback(handler).layer(HttpLayer::new(admit::Gate::new(1)));
-    let address = serve(app.layer(HttpLayer::any(gate.clone()))).await;
+    let address = serve(app.layer(HttpLayer::any(gate.clone()).continue_on_lost_lease())).await;
     let response = tokio::spawn(send(address, "GET /export?secret", ""));
     until(async || gate.stats().await.unwrap().in_use == 1).await;
     let holder = gate.holders().await.unwrap().remove(0);

@@ -5,7 +5,7 @@ use std::{future::poll_fn, pin::Pin, task::Poll};
 use super::{AnyGate, permit::Parts, request::Ask};
 use crate::{
     Refusal,
-    scope::{Error, Failure, FailureKind},
+    scope::{Error, Failure},
 };
 
 pub(super) async fn acquire(
@@ -32,9 +32,11 @@ pub(super) async fn acquire(
         }
         Some(Err(failure)) => Err(failure),
         Some(Ok(_)) | None => {
+            // The cause decides whether a fallback may admit the request.
+            let cause = first.lost_cause().unwrap_or_else(Failure::lost_lease);
             let message =
-                "the first gate's lease was lost during the wait for the second; ask again";
-            Err(Failure::new(FailureKind::Unavailable, message).into())
+                format!("the first gate's lease was lost during the wait for the second: {cause}");
+            Err(Failure::new(cause.kind(), message).with_outage(cause.is_outage()).into())
         }
     }
 }

@@ -47,7 +47,7 @@ impl Fallback {
             let start = ask.clock().now();
             match ask.clone().to(&self.primary.gate).await {
                 Err(error) if error.is_outage() => Outage::begin(&self.primary),
-                answer => return Ok(Parts::of([answer?])),
+                answer => return Ok(Parts::of([answer?]).tolerating_outages()),
             }
             ask.spend_since(start);
         }

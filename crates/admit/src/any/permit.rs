@@ -5,11 +5,14 @@ use std::{
     future::poll_fn,
     panic::{RefUnwindSafe, UnwindSafe},
     sync::{Mutex, PoisonError},
-    task::Poll,
+    task::{Context, Poll},
 };
 
 use super::{BoxFuture, GateId};
-use crate::{Attached, Outcome, Permit, scope::Store};
+use crate::{
+    Attached, Outcome, Permit,
+    scope::{Failure, Store},
+};
 
 /// Units of an [`AnyGate`](crate::AnyGate), which go back when this is dropped.
 ///
@@ -49,6 +52,10 @@ pub(super) struct Parts {
     /// The permits of inner gates, the last one taken first. They are released in that order, so
     /// that whoever gets the first gate's units finds the second's free too.
     inner: Vec<AnyPermit>,
+    /// Whether the work goes on if a lease is lost to an outage.
+    tolerates_outages: bool,
+    /// The wait for the loss of `own`. The mutex is never locked, and only makes the permit `Sync`.
+    loss: Option<Mutex<BoxFuture<'static, ()>>>,
     #[cfg(feature = "metrics")]
     pub(super) hold: Option<super::metered::Hold>,
 }
@@ -58,9 +65,34 @@ impl Parts {
         Self {
             own: None,
             inner: last_first.into(),
+            tolerates_outages: false,
+            loss: None,
             #[cfg(feature = "metrics")]
             hold: None,
         }
+    }
+
+    pub(super) fn tolerating_outages(mut self) -> Self {
+        self.tolerates_outages = true;
+        self
+    }
+
+    fn poll_stop(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        if let Some(own) = &self.own {
+            let loss = self.loss.get_or_insert_with(|| Mutex::new(own.lost()));
+            let loss = loss.get_mut().unwrap_or_else(PoisonError::into_inner);
+            if own.is_lost() || loss.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(own.lost_cause().unwrap_or_else(Failure::lost_lease));
+            }
+        }
+        for inner in &mut self.inner {
+            match inner.poll_stop(cx) {
+                Poll::Ready(cause) if self.tolerates_outages && cause.is_outage() => {}
+                Poll::Ready(cause) => return Poll::Ready(cause),
+                Poll::Pending => {}
+            }
+        }
+        Poll::Pending
     }
 }
 
@@ -135,6 +167,32 @@ impl AnyPermit {
     /// Whether a lease behind this permit has been lost, so that the work must stop.
     pub fn is_lost(&self) -> bool {
         self.own().is_some_and(DynPermit::is_lost) || self.inner().iter().any(Self::is_lost)
+    }
+
+    /// Why a lease behind this permit was lost, or `None` while none is.
+    pub fn lost_cause(&self) -> Option<Failure> {
+        let own = self.own().filter(|own| own.is_lost());
+        let own = own.map(|own| own.lost_cause().unwrap_or_else(Failure::lost_lease));
+        own.or_else(|| self.inner().iter().find_map(Self::lost_cause))
+    }
+
+    /// Returns the cause once the work should be stopped, and otherwise has `cx` woken at that time.
+    ///
+    /// That is when a lease is [lost](Self::lost), with one exception. Behind
+    /// [`or_if_unavailable`](crate::AnyGate::or_if_unavailable), a lease that is lost to an outage
+    /// stops nothing, since that gate has chosen to keep working through outages.
+    #[inline]
+    pub fn poll_stop(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        match &mut self.0 {
+            Kind::InProcess(_) => Poll::Pending,
+            Kind::Node(node) => node.parts.poll_stop(cx),
+        }
+    }
+
+    /// Whether it may be a lease. If not, it is never lost.
+    #[inline]
+    pub fn may_be_lost(&self) -> bool {
+        matches!(self.0, Kind::Node(_))
     }
 
     /// Completes when a lease behind this permit is lost or released. Without a lease it never does.
@@ -219,6 +277,7 @@ trait DynPermit: Send + Sync {
     fn slots(&self) -> &[String];
     fn token(&self) -> Option<u64>;
     fn is_lost(&self) -> bool;
+    fn lost_cause(&self) -> Option<Failure>;
     fn lost(&self) -> BoxFuture<'static, ()>;
 }
 
@@ -251,6 +310,10 @@ impl<S: Store> DynPermit for StorePermit<S> {
 
     fn is_lost(&self) -> bool {
         S::is_lost(&self.0)
+    }
+
+    fn lost_cause(&self) -> Option<Failure> {
+        S::lost_cause(&self.0)
     }
 
     fn lost(&self) -> BoxFuture<'static, ()> {

@@ -223,6 +223,10 @@ impl Failure {
         Self::new(FailureKind::NotFound, message)
     }
 
+    pub(crate) fn lost_lease() -> Self {
+        Self::new(FailureKind::Unavailable, "the lease could not be renewed in time; ask again")
+    }
+
     pub fn not_empty(name: &str) -> Self {
         let message = format!("the gate {name:?} has holders or waiters; drain it first");
         Self::new(FailureKind::InUse, message)

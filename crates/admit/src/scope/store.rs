@@ -1,6 +1,6 @@
 //! The trait that a gate outside the process implements.
 
-use super::{Error, Terms};
+use super::{Error, Failure, Terms};
 use crate::{Outcome, time::block_on};
 
 /// A gate that keeps its limit somewhere outside the process. It converts into an
@@ -93,6 +93,11 @@ pub trait Store: Send + Sync + 'static {
     /// Whether the permit is a lease that has been lost. Once true, it must stay true.
     fn is_lost(permit: &Self::Permit) -> bool {
         false
+    }
+
+    /// Why the lease was lost, if it was. Without a cause, the loss counts as an outage.
+    fn lost_cause(permit: &Self::Permit) -> Option<Failure> {
+        None
     }
 
     /// Completes when [`is_lost`](Self::is_lost) turns true. By default it never does.

@@ -96,6 +96,13 @@ impl Estimator {
         self.limit.enforced()
     }
 
+    /// Whether work that has run for this long should have finished.
+    pub(super) fn is_overdue(&self, elapsed: std::time::Duration) -> bool {
+        // If nothing has finished yet, only what failed at once is known not to have timed out.
+        let usual = Some(self.baseline.latency).filter(|known| known.is_finite()).unwrap_or(0.002);
+        elapsed.as_secs_f64() > 2.0 * usual
+    }
+
     pub(super) fn bound(&self) -> usize {
         self.limit.bound
     }
