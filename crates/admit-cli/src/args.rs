@@ -78,13 +78,16 @@ pub(crate) enum Action {
         /// The name of the gate
         name: String,
     },
-    /// Remove one job from a gate; on a cluster the job is ended, and on a host it keeps running
+    /// Remove one waiting job from a gate, or end a running job on a cluster gate
     Evict {
         /// The name of the gate
         name: String,
         /// The job's ticket number, which `admit status` shows
         #[arg(value_parser = ticket, allow_negative_numbers = true)]
         ticket: u64,
+        /// On a host, remove a running job too; it keeps running, but no longer counts
+        #[arg(long)]
+        force: bool,
     },
     /// Delete a gate in which no job runs or waits
     Remove {
@@ -223,13 +226,13 @@ pub(crate) struct Request {
     /// On a cluster gate, keep the permit only while this many replicas of the server know of it
     #[arg(long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     pub(crate) replicas: Option<usize>,
-    /// Exit with this status if the gate refuses the job
+    /// Exit with this status if the gate refuses the job, unless the job is too large ever to run
     #[arg(long, value_name = "CODE", default_value_t = crate::REFUSED, value_parser = exit_code, allow_negative_numbers = true)]
     pub(crate) refused_exit_code: u8,
     /// Say on standard error that the job waits, and for how long it waited
     #[arg(short, long)]
     pub(crate) verbose: bool,
-    /// Do not print refusals or notices; failures are still printed
+    /// Do not print notices, or refusals by a busy gate; a closed gate and failures are still printed
     #[arg(short, long, conflicts_with = "verbose")]
     pub(crate) quiet: bool,
 }

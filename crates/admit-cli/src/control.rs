@@ -52,8 +52,16 @@ pub(crate) fn open(scope: &Scope, name: &str) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn evict(scope: &Scope, name: &str, ticket: u64) -> Result {
-    if !existing(scope, name)?.evict(ticket)? {
+pub(crate) fn evict(scope: &Scope, name: &str, ticket: u64, force: bool) -> Result {
+    let evicted = match existing(scope, name)? {
+        Gate::Host(gate) if force => gate.force_evict(ticket),
+        gate => gate.evict(ticket),
+    };
+    let explain = |failure: admit_host::Failure| match failure.kind() {
+        FailureKind::InUse if !force => format!("{failure}, or add --force"),
+        _ => failure.to_string(),
+    };
+    if !evicted.map_err(explain)? {
         return Err(format!(
             "{name} has no ticket {ticket}; see {}",
             scope.hint(format_args!("status {name}"))

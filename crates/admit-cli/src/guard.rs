@@ -18,7 +18,9 @@ use std::{
 };
 
 use nix::{
-    fcntl::{FcntlArg, FdFlag, fcntl},
+    errno::Errno,
+    fcntl::{FcntlArg, FdFlag, OFlag, fcntl},
+    libc,
     sys::{prctl, signal::Signal},
     time::ClockId,
     unistd::{getpid, getppid, setpgid},
@@ -82,9 +84,12 @@ impl Note {
     }
 }
 
-/// A clock that both processes share.
+/// How often the guard reads its clock at least. A sleep does not count the time of a suspend.
+const CLOCK_CHECK: Duration = Duration::from_millis(100);
+
+/// A clock that both processes share, and that goes on while the machine is suspended.
 pub(crate) fn clock() -> io::Result<Duration> {
-    Ok(ClockId::CLOCK_MONOTONIC.now()?.into())
+    Ok(ClockId::CLOCK_BOOTTIME.now()?.into())
 }
 
 /// The command that starts a guard for `job`, which has `grace` between `SIGTERM` and `SIGKILL`.
@@ -114,11 +119,14 @@ pub(crate) fn main(mut arguments: impl Iterator<Item = OsString>) -> Result {
     let (program, guard) = (arguments.next().ok_or_else(misused)?, getpid());
     let mut command = Command::new(&program);
     let signals = Signals::take_over(command.args(arguments))?;
+    let (job_end, _guard_end) = io::pipe()?;
     let die_with_guard = move || {
         prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // Linux clears that setting when the job changes its user, as `su` and `setpriv` do.
+        kill_this_process_on_hangup(&job_end)?;
         if getppid() == guard { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     };
-    // SAFETY: there is no safe way to run code between fork and exec. These are two system calls.
+    // SAFETY: there is no safe way to run code between fork and exec. These are all system calls.
     unsafe { command.pre_exec(die_with_guard) };
     let is_over = match Note::receive(&socket) {
         Some(Note::Until(until)) if clock()? < until => match command.spawn() {
@@ -143,6 +151,18 @@ pub(crate) fn main(mut arguments: impl Iterator<Item = OsString>) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Has the kernel kill this process when the pipe loses its last writer. It survives an `exec` and
+/// a change of user, for as long as the descriptor stays open.
+fn kill_this_process_on_hangup(reader: &io::PipeReader) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    for (command, value) in [(libc::F_SETOWN, getpid().as_raw()), (F_SETSIG, libc::SIGKILL)] {
+        // SAFETY: neither command has a safe wrapper. Each takes an open descriptor and a number.
+        Errno::result(unsafe { libc::fcntl(reader.as_raw_fd(), command, value) })?;
+    }
+    fcntl(reader, FcntlArg::F_SETFL(OFlag::O_ASYNC))?;
+    Ok(fcntl(reader, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)
+}
+
 /// Returns once the job is over, or with `None` once it must be ended.
 ///
 /// What a job leaves behind may stay only if the wrapper is there to see the job end.
@@ -155,7 +175,7 @@ fn watch(
     let (mut is_reported, mut is_confirmed) = (false, false);
     loop {
         let left = until.checked_sub(clock().ok()?)?;
-        if signals.wait(Some(socket.as_fd()), left.min(job.recheck())).ok()? {
+        if signals.wait(Some(socket.as_fd()), left.min(job.recheck()).min(CLOCK_CHECK)).ok()? {
             match Note::receive(socket)? {
                 Note::Until(later) => until = later,
                 Note::Signal(received) => job.forward(received),

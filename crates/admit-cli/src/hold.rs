@@ -1,7 +1,7 @@
 //! `admit hold`, through which a program in any language can use a gate.
 
 use std::{
-    io::{self, Write, stdin, stdout},
+    io::{self, IsTerminal, Write, stdin, stdout},
     os::fd::AsFd,
     process::ExitCode,
     thread,
@@ -49,11 +49,16 @@ pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
             None
         }))
     };
-    let Some((gate, permit)) =
-        request::admit(scope, options, Purpose { label: "hold".into(), slot_env: None }, wait)?
-    else {
-        return Ok(ExitCode::from(options.refused_exit_code));
+    let purpose = Purpose { label: "hold".into(), slot_env: None };
+    let (gate, permit) = match request::admit(scope, options, purpose, wait)? {
+        Ok(admitted) => admitted,
+        Err(code) => return Ok(code),
     };
+    // A signal to the process group is meant for the parent, which may handle it and work on. But
+    // a person who has typed the command must be able to end it with Ctrl-C.
+    if !stdin().is_terminal() {
+        crate::signals::block_fatal()?;
+    }
     let holding = async move {
         announce(&permit)?;
         let lost = async {

@@ -110,13 +110,17 @@ impl<'a> Job<'a> {
             self.inherited.retain(|&child| child != pid);
             self.status = self.status.or((pid == self.pid).then_some(status));
         }
-        if let Some(status) = self.status
-            && let Some(received) = self.undecided.take().filter(|_| self.stop.is_none())
-            // A job that a signal has killed could not stop its own children, whichever signal that was.
-            && (received.is_stop() || status.signal() == Some(received.signal as i32))
-        {
-            let descendants = self.descendants();
-            self.begin_stop(received, &descendants);
+        if let Some(status) = self.status.filter(|_| self.stop.is_none()) {
+            let is_cause = |received: &Received| {
+                received.is_stop() || status.signal() == Some(received.signal as i32)
+            };
+            // A job that a signal has killed could not stop its own children, whoever sent it.
+            let killed = Received { signal: Signal::SIGTERM, sender: Sender::Other };
+            let received = self.undecided.take().filter(is_cause);
+            if let Some(received) = received.or(status.signal().map(|_| killed)) {
+                let descendants = self.descendants();
+                self.begin_stop(received, &descendants);
+            }
         }
         if let Some(mut stop) = self.stop.take() {
             stop.follow_up(&self.descendants(), self.status.is_some(), self.keeps_slot);
@@ -172,6 +176,9 @@ pub(crate) fn not_started(program: &OsStr, error: io::Error) -> u8 {
         ErrorKind::NotFound => (127, "check its name and PATH"),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             (crate::FAILED, "free some space in the gate's directory")
+        }
+        ErrorKind::FileTooLarge => {
+            (crate::FAILED, "admit could not record the job, so raise the limit of `ulimit -f`")
         }
         ErrorKind::WouldBlock | ErrorKind::OutOfMemory => {
             (crate::FAILED, "try again when less is running")

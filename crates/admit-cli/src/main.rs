@@ -1,6 +1,7 @@
 //! The `admit` command.
 
 mod args;
+mod arguments;
 mod children;
 mod completions;
 mod control;
@@ -46,9 +47,11 @@ const FAILED: u8 = 125;
 type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
-    let mut arguments = std::env::args_os();
+    arguments::hide_passwords();
+    let mut arguments = arguments::GIVEN.iter().cloned();
     let is_guard = arguments.next().is_some_and(|name| name == guard::NAME);
     signals::exit_on_signals_if_first_process();
+    signals::fail_writes_past_the_size_limit();
     let mut arguments = arguments.peekable();
     let result = match arguments.next_if(|first| first == completions::LIST_GATES) {
         Some(_) => completions::list_gates(arguments),
@@ -64,16 +67,16 @@ fn main() -> ExitCode {
 }
 
 fn command() -> Result {
-    let Args { scope, action } = match Args::try_parse_from(values::join_slots(std::env::args_os()))
-    {
-        Ok(args) => args,
-        Err(error) => return Ok(usage::report(error)),
-    };
+    let Args { scope, action } =
+        match Args::try_parse_from(values::join_slots(arguments::GIVEN.iter().cloned())) {
+            Ok(args) => args,
+            Err(error) => return Ok(usage::report(error)),
+        };
     if let Action::Run(Run { request, .. }) | Action::Hold(request) = &action {
         screen::set_quiet(request.quiet);
     }
-    if !matches!(action, Action::Completions { .. } | Action::Man) {
-        scope.warn_if_redis_is_empty();
+    if !matches!(action, Action::Completions { .. } | Action::Man | Action::Status { .. }) {
+        scope.check()?;
     }
     match action {
         Action::Run(options) => run::run(&scope, options),
@@ -89,7 +92,7 @@ fn command() -> Result {
         }
         Action::Drain { name, timeout } => control::drain(&scope, &name, timeout),
         Action::Open { name } => control::open(&scope, &name),
-        Action::Evict { name, ticket } => control::evict(&scope, &name, ticket),
+        Action::Evict { name, ticket, force } => control::evict(&scope, &name, ticket, force),
         Action::Remove { name } => control::remove(&scope, &name),
         Action::Completions { shell } => completions::script(shell),
     }

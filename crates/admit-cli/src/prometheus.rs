@@ -141,8 +141,15 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-pub(crate) fn to_prometheus(gates: &[(String, Status)]) -> String {
-    let mut text = String::new();
+/// Among the `unreadable` gates, the empty name stands for all of them.
+pub(crate) fn to_prometheus(gates: &[(String, Status)], unreadable: &[String]) -> String {
+    let mut text = String::from(
+        "# HELP admit_readable 1 if the gate could be read.\n# TYPE admit_readable gauge\n",
+    );
+    let readable = gates.iter().map(|(gate, _)| (gate, 1));
+    for (gate, value) in readable.chain(unreadable.iter().map(|gate| (gate, 0))) {
+        text += &format!("admit_readable{{gate={}}} {value}\n", quoted(gate));
+    }
     for Family { name, help, samples } in FAMILIES {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");

@@ -1,6 +1,9 @@
 //! Getting a permit for `run` or `hold`, and telling the user how that goes.
 
-use std::time::{Duration, Instant};
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 use admit::{
     __private::{Change, Upgrade, priority_warning},
@@ -10,7 +13,7 @@ use admit::{
 use admit_host::{Error, FailureKind, MAX_TICKETS};
 
 use crate::{
-    Result,
+    REFUSED, Result,
     args::Request,
     gate::{Gate, Permit, Setup},
     nesting,
@@ -28,13 +31,13 @@ pub(crate) struct Purpose<'a> {
     pub(crate) slot_env: Option<&'a str>,
 }
 
-/// Returns `None` if the gate refuses, or if `wait` gives up.
+/// The inner error is the exit code, if the gate refuses or `wait` gives up.
 pub(crate) fn admit(
     scope: &Scope,
     options: &Request,
     purpose: Purpose<'_>,
     mut wait: impl FnMut(&Gate, Terms) -> Result<Option<Permit>>,
-) -> Result<Option<(Gate, Permit)>> {
+) -> Result<std::result::Result<(Gate, Permit), ExitCode>> {
     let &Request { ref name, lease, replicas, timeout, .. } = options;
     if scope.redis().is_none() && (lease.is_some() || replicas.is_some()) {
         return Err(
@@ -60,14 +63,14 @@ pub(crate) fn admit(
                 || wait(&gate, terms),
             )
         }) {
-            Ok(None) => return Ok(None),
+            Ok(None) => return Ok(Err(options.refused_exit_code.into())),
             Ok(Some(permit)) => {
                 // The list may have been removed during the wait.
                 require_slots(scope, name, &purpose, permit.slots())?;
                 if options.verbose && permit.queued() {
                     say(format_args!("{name}: waited {:.1}s", start.elapsed().as_secs_f64()));
                 }
-                return Ok(Some((gate, permit)));
+                return Ok(Ok((gate, permit)));
             }
             Err(error) => error,
         };
@@ -79,11 +82,16 @@ pub(crate) fn admit(
                 if options.verbose && refusal.queued() {
                     say(format_args!("{name}: waited {:.1}s", start.elapsed().as_secs_f64()));
                 }
-                notice(format_args!(
-                    "{name}: refused: {}",
-                    explain(*refusal, scope, &gate, options)
+                let text = format!("{name}: refused: {}", explain(*refusal, scope, &gate, options));
+                // The flags are for a gate that is busy. These last until a person acts.
+                match refusal.reason() {
+                    Reason::TooLarge | Reason::Closed => say(text),
+                    _ => notice(text),
+                }
+                let is_too_large = refusal.reason() == Reason::TooLarge;
+                return Ok(Err(
+                    if is_too_large { REFUSED } else { options.refused_exit_code }.into()
                 ));
-                return Ok(None);
             }
             _ => return Err(error),
         }

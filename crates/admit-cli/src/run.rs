@@ -1,6 +1,7 @@
 //! `admit run`.
 
 use std::{
+    ffi::OsStr,
     path::Path,
     process::{Command, ExitCode},
 };
@@ -16,18 +17,24 @@ use crate::{
     leased, nesting,
     request::{self, Purpose},
     scope::Scope,
+    screen::say,
     signals::{Signals, end_like},
+    values,
 };
 
 pub(crate) fn run(scope: &Scope, Run { request, slot_env, command: job }: Run) -> Result {
-    // Only the program's name: arguments may hold secrets.
-    let label = printable(&Path::new(&job[0]).file_name().unwrap_or_default().to_string_lossy());
-    let purpose = Purpose { label, slot_env: slot_env.as_deref() };
-    let Some((gate, permit)) = request::admit(scope, &request, purpose, |gate, terms| {
-        gate.acquire_blocking(terms).map(Some)
-    })?
-    else {
-        return Ok(ExitCode::from(request.refused_exit_code));
+    if let Some(variable) = assigned_variable(&job[0]) {
+        say(format_args!(
+            "the command starts by setting {variable}, which only a shell can do; \
+             put `env` before it, as in `-- env {variable}=... COMMAND`"
+        ));
+        return Ok(ExitCode::from(127));
+    }
+    let purpose = Purpose { label: label(&job[0]), slot_env: slot_env.as_deref() };
+    let wait = |gate: &Gate, terms| gate.acquire_blocking(terms).map(Some);
+    let (gate, permit) = match request::admit(scope, &request, purpose, wait)? {
+        Ok(admitted) => admitted,
+        Err(code) => return Ok(code),
     };
     let set_variables =
         |command: &mut Command| set_variables(command, &gate, &permit, slot_env.as_deref());
@@ -54,6 +61,24 @@ pub(crate) fn run(scope: &Scope, Run { request, slot_env, command: job }: Run) -
     };
     permit.release();
     Ok(end_like(ending).into())
+}
+
+/// The `NAME` of a program that is written as `NAME=VALUE`.
+fn assigned_variable(program: &OsStr) -> Option<String> {
+    let text = program.to_string_lossy();
+    let (name, _) = text.trim_start().split_once('=')?;
+    values::is_variable(name).then(|| name.into())
+}
+
+/// The program's name alone, since arguments may hold secrets. So may a whole command that was
+/// given as one word by mistake.
+fn label(program: &OsStr) -> String {
+    let text = program.to_string_lossy();
+    let path = match text.split_whitespace().next() {
+        Some(first) if first != text && !Path::new(program).exists() => first,
+        _ => &text,
+    };
+    printable(&Path::new(path).file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// One that does not apply is removed, since it may have come from an outer run.

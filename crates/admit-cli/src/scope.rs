@@ -5,8 +5,6 @@ use std::{env, path::PathBuf};
 use admit::__private::printable;
 use clap::ValueHint;
 
-use crate::screen::notice;
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the gates are")]
 pub(crate) struct Scope {
@@ -27,13 +25,13 @@ impl Scope {
     }
 
     /// An unset secret in CI leaves the variable empty, and jobs on each host would get a limit each.
-    pub(crate) fn warn_if_redis_is_empty(&self) {
+    pub(crate) fn check(&self) -> crate::Result<()> {
         let is_empty = env::var_os("ADMIT_REDIS").is_some_and(|url| url.is_empty());
         if is_empty && self.redis.is_none() && self.dir.is_none() {
-            notice(
-                "ADMIT_REDIS is empty, so the gates of this host are used; give it a URL, or unset it",
-            );
+            let remedy = "give it a URL, or unset it to use the gates of this host";
+            return Err(format!("ADMIT_REDIS is set but empty; {remedy}").into());
         }
+        Ok(())
     }
 
     /// The flags that were given, for a command in a hint to act on the same gates.

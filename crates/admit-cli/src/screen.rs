@@ -39,7 +39,8 @@ pub(crate) fn is_foreground(terminal: impl AsFd) -> bool {
 
 /// An error may quote a misplaced argument, and a URL may hold a password.
 pub(crate) fn without_urls(text: &str) -> String {
-    let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+    let arguments =
+        crate::arguments::GIVEN.iter().map(|argument| argument.to_string_lossy().into_owned());
     arguments.fold(text.into(), |text: String, argument| {
         let Some((_, secret)) =
             argument.split_once("://").filter(|_| argument.contains(['@', '?']))

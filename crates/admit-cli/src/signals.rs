@@ -71,6 +71,20 @@ pub(crate) fn exit_on_signals_if_first_process() {
     }
 }
 
+/// Whether this process has blocked `SIGXFSZ` itself. Relaxed: it is set before any thread starts.
+static HAS_BLOCKED_SIGXFSZ: AtomicBool = AtomicBool::new(false);
+
+/// Turns a write past `ulimit -f` into an error. The signal would look like the job's own end.
+pub(crate) fn fail_writes_past_the_size_limit() {
+    let before = SigSet::from(Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    HAS_BLOCKED_SIGXFSZ.store(before.is_ok_and(|mask| !mask.contains(Signal::SIGXFSZ)), Relaxed);
+}
+
+/// Keeps the signals that end a process from ending this one.
+pub(crate) fn block_fatal() -> io::Result<()> {
+    Ok(SigSet::from_iter(fatal_signals()).thread_block()?)
+}
+
 /// A signal that the wrapper has received for its job.
 #[derive(Clone, Copy)]
 pub(crate) struct Received {
@@ -121,7 +135,10 @@ impl Signals {
     /// Takes over the signals, and has `command` start with them as this process found them.
     pub(crate) fn take_over(command: &mut Command) -> io::Result<Self> {
         let set: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
-        let mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let mut mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        if HAS_BLOCKED_SIGXFSZ.load(Relaxed) {
+            mask.remove(Signal::SIGXFSZ);
+        }
         // SAFETY: setting a disposition has no safe wrapper. This installs no handler. While
         // `SIGCHLD` is ignored, as a parent may have left it, no exit status could be read.
         let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;

@@ -44,6 +44,15 @@ impl Form {
 type Reading = (String, Vec<Failure>);
 
 pub(crate) fn show(scope: &Scope, name: Option<&str>, form: Form, watch: bool) -> Result {
+    let shown = scope.check().and_then(|()| try_to_show(scope, name, form, watch));
+    if shown.is_err() && form == Form::Prometheus {
+        // With no output, the series would vanish and no alert would fire.
+        stdout().write_all(to_prometheus(&[], &[name.unwrap_or_default().into()]).as_bytes())?;
+    }
+    shown
+}
+
+fn try_to_show(scope: &Scope, name: Option<&str>, form: Form, watch: bool) -> Result {
     let one = name.map(|name| Gate::find(scope, name, Setup::default())).transpose()?;
     one.iter().flat_map(Gate::server_warnings).for_each(say);
     let read = || read(scope, name.zip(one.as_ref()), form);
@@ -98,21 +107,25 @@ fn read(
         let text = match form {
             Form::Text => to_text(name, &status),
             Form::Json => format!("{}\n", to_json(name, &status)),
-            Form::Prometheus => to_prometheus(&[(name.into(), status)]),
+            Form::Prometheus => to_prometheus(&[(name.into(), status)], &[]),
         };
         return Ok((text, Vec::new()));
     }
     // One damaged gate hides no other.
     let (mut gates, mut failures) = (Vec::<(String, Status)>::new(), Vec::new());
+    let mut unreadable = Vec::new();
     for name in Gate::names(scope)? {
         match Gate::find(scope, &name, Setup::default()).and_then(|gate| gate.status()) {
             Ok(status) => gates.push((name, status)),
             Err(failure) if failure.kind() == FailureKind::NotFound => {}
-            Err(failure) => failures.push(failure),
+            Err(failure) => {
+                failures.push(failure);
+                unreadable.push(name);
+            }
         }
     }
     let text = if form == Form::Prometheus {
-        to_prometheus(&gates)
+        to_prometheus(&gates, &unreadable)
     } else if form == Form::Json {
         format!("{}\n", Value::from_iter(gates.iter().map(|(name, status)| to_json(name, status))))
     } else if gates.is_empty() && failures.is_empty() {

@@ -107,14 +107,17 @@ pub(crate) fn slots(text: &str) -> Result<Slots, String> {
     check_slots(&names).map(|()| Slots(names)).map_err(|failure| failure.to_string())
 }
 
-pub(crate) fn variable(text: &str) -> Result<String, &'static str> {
+pub(crate) fn is_variable(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let is_name = text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_allowed);
+    text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_allowed)
+}
+
+pub(crate) fn variable(text: &str) -> Result<String, &'static str> {
     match text {
         "ADMIT_HELD" | "ADMIT_TICKET" | "ADMIT_WEIGHT" | "ADMIT_TOKEN" => {
             Err("admit sets that variable itself; choose another")
         }
-        _ if is_name => Ok(text.into()),
+        _ if is_variable(text) => Ok(text.into()),
         _ => Err("give the name of a variable, such as CUDA_VISIBLE_DEVICES, with no '$' or '='"),
     }
 }

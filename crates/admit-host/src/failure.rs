@@ -15,6 +15,7 @@ pub(crate) fn io_failure(action: &str, path: &Path, error: impl Into<io::Error>)
     let is_denied = lacks_permission(&error);
     let remedy = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space there",
+        ErrorKind::FileTooLarge => "raise the limit on the size of files, as with `ulimit -f`",
         _ if is_denied && action == "read" => "make it readable",
         _ if is_denied => "make it writable",
         _ => "mend that",

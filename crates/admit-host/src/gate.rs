@@ -137,16 +137,38 @@ impl HostGate {
         })
     }
 
-    /// Takes a ticket out of the gate, and returns whether it was there.
+    /// Takes a waiter out of the gate, and returns whether it was there. The waiter fails with
+    /// [`Evicted`](crate::FailureKind::Evicted).
     ///
-    /// No process is signalled: a waiter fails with [`Evicted`](crate::FailureKind::Evicted), and a holder
-    /// runs on, uncounted.
+    /// # Errors
+    ///
+    /// [`InUse`](crate::FailureKind::InUse) for a holder, since its work would go on uncounted.
     pub fn evict(&self, ticket: u64) -> Result<bool, Failure> {
+        self.take_out(ticket, false)
+    }
+
+    /// Evicts a holder too. It is not signalled, so more than the limit can then run.
+    pub fn force_evict(&self, ticket: u64) -> Result<bool, Failure> {
+        self.take_out(ticket, true)
+    }
+
+    fn take_out(&self, ticket: u64, force: bool) -> Result<bool, Failure> {
         let mut transaction = self.transaction()?;
         let found = transaction.index.get(ticket).map(Ticket::into_owned);
         let is_alive =
             |ticket: &Ticket<'_>| matches!(pipe::probe(transaction.dir(), ticket), Life::Alive(_));
         let Some(ticket) = found.filter(is_alive) else { return Ok(false) };
+        if ticket.held && !force {
+            let pid =
+                crate::note::Note::read(transaction.dir(), &ticket).and_then(|n| n.pid_to_stop());
+            let stop = pid.map_or("its process".into(), |pid| format!("it with `kill {pid}`"));
+            let message = format!(
+                "ticket {} of {:?} still runs, and would go on uncounted; stop {stop}",
+                ticket.number,
+                self.name()
+            );
+            return Err(Failure::new(crate::FailureKind::InUse, message));
+        }
         if !ticket.held {
             transaction.header.stats.cancelled += 1;
             pipe::wake(transaction.dir(), &ticket);
@@ -160,7 +182,11 @@ impl HostGate {
     ///
     /// [`InUse`](crate::FailureKind::InUse) while it has a holder or a waiter.
     pub fn remove(&self) -> Result<(), Failure> {
-        self.gate.restore_lock()?;
+        let dir = self.gate.open()?;
+        self.gate.peek_settings()?;
+        self.gate.check_own(&dir)?;
+        // A gate that has lost its lock file needs one. If this fails, taking the lock says why.
+        let _ = dir.create_file(LOCK, "");
         let mut transaction = Transaction::salvage(&self.gate, lock(&self.gate, LOCK_TIMEOUT)?)?;
         transaction.settle(None, Probe::Everyone, &[])?;
         if transaction.index.len() > 0 {

@@ -25,7 +25,7 @@ pub(crate) const SETTINGS: &str = "settings";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const SLOTS: &str = "slots";
 /// A file that is not ready to be seen. Only the lock's holder uses it.
-const DRAFT: &str = "draft";
+pub(crate) const DRAFT: &str = "draft";
 
 /// A gate's directory, open. Whoever adds or renames a file must hold the gate's lock.
 #[derive(Debug)]
@@ -53,13 +53,6 @@ pub(crate) fn read(file: OwnedFd) -> io::Result<String> {
 
 pub(crate) fn is_same_file(a: &Stat, b: &Stat) -> bool {
     (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
-}
-
-/// Whether a gate could have made a file of this name.
-pub(crate) fn is_gate_file(name: &str) -> bool {
-    [SETTINGS, LOCK, SLOTS, DRAFT].contains(&name)
-        || Ticket::parse(name).is_some()
-        || Ticket::number_of_note(name).is_some()
 }
 
 /// Whom root gives its files to in someone else's directory, who could not open them otherwise.
@@ -113,14 +106,21 @@ impl GateDir {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(changed)
     }
 
-    /// Every name, and whether it may be a pipe.
-    pub(crate) fn list(&self) -> io::Result<Vec<(String, bool)>> {
+    /// Every name, with its type.
+    pub(crate) fn list(&self) -> io::Result<Vec<(String, FileType)>> {
         sys::seek(&self.fd, SeekFrom::Start(0))?;
         let mut buffer = [std::mem::MaybeUninit::uninit(); 8192];
         let (mut entries, mut names) = (sys::RawDir::new(&self.fd, &mut buffer), Vec::new());
         while let Some(entry) = entries.next().transpose()? {
-            let may_be_pipe = matches!(entry.file_type(), FileType::Fifo | FileType::Unknown);
-            names.push((entry.file_name().to_string_lossy().into_owned(), may_be_pipe));
+            let kind = match entry.file_type() {
+                // Some file systems do not list it.
+                FileType::Unknown => {
+                    let stat = sys::statat(&self.fd, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW);
+                    stat.map_or(FileType::Fifo, |stat| FileType::from_raw_mode(stat.st_mode))
+                }
+                kind => kind,
+            };
+            names.push((entry.file_name().to_string_lossy().into_owned(), kind));
         }
         names.retain(|(name, _)| name != "." && name != "..");
         Ok(names)

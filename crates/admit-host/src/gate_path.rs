@@ -19,7 +19,8 @@ use rustix::{
 use crate::{
     Failure, FailureKind,
     failure::io_failure,
-    gate_dir::{GateDir, LOCK, SETTINGS, is_gate_file, open_at, read},
+    gate_dir::{GateDir, LOCK, SETTINGS, open_at, read},
+    ownership::find_foreign,
     settings::{self, Settings},
 };
 
@@ -91,17 +92,22 @@ impl GatePath {
         })
     }
 
-    /// Gives a gate that has lost its lock file a new one, so that it can be removed. A directory
-    /// that holds anything else is no gate, and is left as it is.
-    pub(crate) fn restore_lock(&self) -> Result<(), Failure> {
-        let dir = self.open()?;
-        let names = dir.list().map_err(|error| self.failure(error))?;
-        let has_foreign_settings = dir.read(SETTINGS).is_ok_and(|text| !settings::has_magic(&text));
-        if !has_foreign_settings && names.iter().all(|(name, _)| is_gate_file(name)) {
-            // Taking the lock says what is wrong.
-            let _ = dir.create_file(LOCK, "");
-        }
-        Ok(())
+    /// Fails if the directory has anything that admit has not written.
+    pub(crate) fn check_own(&self, dir: &GateDir) -> Result<(), Failure> {
+        let Some(name) = find_foreign(dir).map_err(|error| self.failure(error))? else {
+            return Ok(());
+        };
+        let message = format!(
+            "{:?} has {name:?}, which admit did not write, so nothing there was changed; \
+             move that away, or use another name for the gate",
+            self.path
+        );
+        Err(Failure::new(FailureKind::Unreadable, message))
+    }
+
+    /// The failure for a directory whose settings cannot be read.
+    pub(crate) fn unreadable(&self, dir: &GateDir) -> Failure {
+        self.check_own(dir).err().unwrap_or_else(|| settings::unreadable(&self.name))
     }
 
     /// A descriptor of `dir` that keeps cleaners of old files out for as long as a ticket has it.

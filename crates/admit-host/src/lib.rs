@@ -67,6 +67,7 @@ mod lock_file;
 mod model;
 mod note;
 mod owned_ticket;
+mod ownership;
 mod permit;
 mod pipe;
 mod plan;

@@ -20,6 +20,7 @@ const UNKNOWN_BOOT: &str = "unknown";
 
 /// A job that still runs.
 pub(crate) struct Job {
+    pub(crate) pid: u32,
     /// Becomes readable when it ends. A sandbox may refuse to make one.
     pub(crate) pidfd: Option<OwnedFd>,
 }
@@ -85,7 +86,7 @@ pub(crate) fn running_job(note: &str) -> Option<Job> {
             // A process that `/proc` hides from this user counts as the job.
             None => test_kill_process(pid) != Err(Errno::SRCH),
         };
-        is_running.then_some(Job { pidfd })
+        is_running.then_some(Job { pid: job.pid as u32, pidfd })
     })
 }
 

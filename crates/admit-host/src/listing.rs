@@ -16,12 +16,12 @@ impl Listing {
     pub(crate) fn read(dir: &GateDir) -> io::Result<Self> {
         let (mut tickets, mut notes) = (Vec::new(), HashMap::new());
         let (mut leftovers, mut damaged) = (Vec::new(), None);
-        for (name, may_be_pipe) in dir.list()? {
+        for (name, kind) in dir.list()? {
             if let Some(number) = Ticket::number_of_note(&name) {
                 notes.insert(number, name);
             } else if Ticket::is_pipe_name(&name) {
                 match Ticket::parse(&name) {
-                    _ if !may_be_pipe => leftovers.push(name),
+                    _ if kind != rustix::fs::FileType::Fifo => {}
                     Some(ticket) => tickets.push(ticket),
                     None => damaged = Some(name),
                 }

@@ -28,6 +28,12 @@ impl Note {
         self.field("pid ")?.parse().ok()
     }
 
+    /// The process that keeps the ticket: its owner, or else the job that has outlived it.
+    pub(crate) fn pid_to_stop(&self) -> Option<u32> {
+        let is_running = |pid: &u32| std::fs::exists(format!("/proc/{pid}")).unwrap_or(false);
+        self.pid().filter(is_running).or_else(|| Some(crate::linux::running_job(&self.0)?.pid))
+    }
+
     pub(crate) fn user(&self) -> Option<u32> {
         self.field("user ")?.parse().ok()
     }

@@ -16,13 +16,22 @@ const ELSEWHERE: &str = "or choose another directory with ADMIT_DIR";
 
 /// Finds the directory: the one that was `chosen`, or `ADMIT_DIR`, or the default. It may not exist.
 pub(crate) fn find(chosen: Option<PathBuf>) -> Result<PathBuf, Failure> {
-    let from_environment = || std::env::var_os("ADMIT_DIR").filter(|dir| !dir.is_empty());
-    match chosen.or_else(|| from_environment().map(PathBuf::from)) {
+    match (chosen, std::env::var_os("ADMIT_DIR")) {
         // Absolute, so that a later change of working directory does not change the gate.
-        Some(dir) => {
+        (Some(dir), _) => {
             std::path::absolute(expand(&dir)?).map_err(|error| io_failure("find", &dir, error))
         }
-        None => {
+        (None, Some(dir)) if dir.is_empty() => {
+            Err(invalid("ADMIT_DIR is set but empty; give it a directory, or unset it".into()))
+        }
+        (None, Some(dir)) => match expand(dir.as_ref())? {
+            dir if dir.is_absolute() => Ok(dir),
+            _ => Err(invalid(format!(
+                "ADMIT_DIR is {dir:?}, which would give each working directory its own gates; \
+                 give its full path"
+            ))),
+        },
+        (None, None) => {
             let dir = home()?.join(".local/state/admit");
             check_private(&dir, Uid::effective().as_raw())?;
             Ok(dir)
@@ -30,9 +39,25 @@ pub(crate) fn find(chosen: Option<PathBuf>) -> Result<PathBuf, Failure> {
     }
 }
 
+fn invalid(message: String) -> Failure {
+    Failure::new(FailureKind::Invalid, message)
+}
+
 /// Neither a crontab nor a systemd unit expands `~` or `$HOME` in a variable's value. Taken as a
 /// relative path, such a value would give each working directory gates of its own.
 fn expand(dir: &Path) -> Result<PathBuf, Failure> {
+    if dir.as_os_str().is_empty() {
+        return Err(invalid("the directory of gates is empty; give its path".into()));
+    }
+    // The rest of a URL may be a password.
+    if let Some((scheme, _)) = dir.to_string_lossy().split_once("://").filter(|_| dir.is_relative())
+    {
+        return Err(invalid(format!(
+            "the directory of gates starts with {:?}, so it is a URL; \
+             give a server's URL with --redis or ADMIT_REDIS",
+            format!("{scheme}://")
+        )));
+    }
     // A directory that really has such a name may hold gates.
     if !dir.to_string_lossy().starts_with(['~', '$']) || dir.exists() {
         return Ok(dir.into());

@@ -5,14 +5,10 @@ use admit::__private::{KeyRule, check_slots, show_bound};
 
 use crate::{Failure, UNLIMITED};
 
-const MAGIC: &str = "admit-host ";
+pub(crate) const MAGIC: &str = "admit-host ";
 const NEWEST_FORMAT: u32 = 2;
 /// In place of the cap of a key that has only a share.
 const NO_CAP: &str = "-";
-
-pub(crate) fn has_magic(text: &str) -> bool {
-    text.starts_with(MAGIC)
-}
 
 pub(crate) fn unreadable(name: &str) -> Failure {
     Failure::damaged(name, "its settings cannot be read")

@@ -53,7 +53,7 @@ pub(crate) struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     pub(crate) fn begin(gate: &'a GatePath, lock: Lock) -> Result<Self, Failure> {
         let settings = read_settings(gate, &lock.dir)?;
-        let settings = settings.ok_or_else(|| settings::unreadable(&gate.name))?;
+        let settings = settings.ok_or_else(|| gate.unreadable(&lock.dir))?;
         gate.last_limit.store(settings.limit, Relaxed);
         let header = Header::read(&lock.file).map_err(|error| gate.failure(error))?;
         let index = match header.read_index(&lock.file) {

@@ -50,7 +50,7 @@ fn stale_files_and_reused_pids_block_nobody_and_nobody_is_signalled() {
     plant(&site, "9-2.held", &format!("label \x1b[2J\njob {} {stat}", boot.trim()));
     site.expect(75, "run g --no-wait -- true");
     assert!(site.expect(0, "status").contains("?[2J"));
-    site.expect(0, "evict g 9");
+    site.expect(0, "evict g 9 --force");
     assert_eq!(bystander.finish(), Some(0));
 }
 

@@ -1,17 +1,17 @@
 //! `admit hold`.
 
-use std::{os::unix::process::ExitStatusExt, process::Stdio};
+use std::{io::Write, os::unix::process::ExitStatusExt, process::Stdio};
 
 use admit_testkit::Server;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Site, expect, in_each_scope, start, until};
+use crate::support::{Site, Terminal, expect, in_each_scope, start, until};
 
 in_each_scope!(
     a_permit_is_printed_and_held_until_the_input_closes,
     a_wait_is_given_up_when_the_input_closes,
-    a_signal_gives_the_permit_back
+    ctrl_c_on_its_own_terminal_gives_the_permit_back
 );
 
 fn a_permit_is_printed_and_held_until_the_input_closes(site: &Site) {
@@ -34,12 +34,11 @@ fn a_wait_is_given_up_when_the_input_closes(site: &Site) {
     expect(75, site.admit("hold g").stdin(Stdio::null()));
 }
 
-fn a_signal_gives_the_permit_back(site: &Site) {
-    let mut holder = start(site.admit("hold g -j1"));
-    holder.line();
-    holder.signal(Signal::SIGTERM);
-    until(|| holder.try_wait().unwrap().is_some());
-    assert_eq!(holder.wait().unwrap().signal(), Some(Signal::SIGTERM as i32));
+fn ctrl_c_on_its_own_terminal_gives_the_permit_back(site: &Site) {
+    let mut terminal = Terminal::run(site, site.admit("hold g -j1"));
+    terminal.read_until("\n");
+    terminal.keyboard.write_all(b"\x03").unwrap();
+    assert_eq!(terminal.process.wait().unwrap().signal(), Some(Signal::SIGINT as i32));
     site.expect(0, "run g --no-wait -- true");
 }
 

@@ -10,6 +10,7 @@ mod messages;
 mod operating;
 mod order;
 mod recipes;
+mod safety;
 mod slots;
 mod stopping;
 mod support;

@@ -69,13 +69,6 @@ crate::support::in_each_scope!(
 );
 
 #[test]
-fn an_empty_admit_redis_gets_a_warning() {
-    let site = Site::on(String::new());
-    assert!(site.expect(0, "run g -j1 -- true").contains("ADMIT_REDIS is empty"));
-    assert_eq!(site.expect(0, "run g --dir gates -- true"), "");
-}
-
-#[test]
 fn a_bad_value_is_named_with_its_remedy() {
     let site = Site::new();
     site.expect(0, "limit g 5");
@@ -141,8 +134,6 @@ fn a_directory_that_no_shell_expanded_is_not_taken_for_a_relative_one() {
         let text = expect(125, site.admit("limit g 1").env("ADMIT_DIR", dir));
         assert!(text.contains(dir) && text.contains("give its full path"), "{text}");
     }
-    site.expect(0, "--dir ./$HOME limit g 9");
-    assert!(expect(0, site.admit("status g").env("ADMIT_DIR", "$HOME")).contains("0 of 9"));
 }
 
 #[test]

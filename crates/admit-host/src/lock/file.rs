@@ -43,7 +43,9 @@ fn take(
             Err(Errno::NOENT) if dir.list().is_ok_and(|names| names.is_empty()) => {
                 return Err(gate.not_found());
             }
-            Err(Errno::NOENT) => return Err(gate.not_a_gate()),
+            Err(Errno::NOENT) => {
+                return Err(gate.check_own(&dir).err().unwrap_or(gate.not_a_gate()));
+            }
             opened => File::from(opened.map_err(|error| gate.failure(error))?),
         };
         let held = sys::fstat(&file).map_err(|error| gate.failure(error))?;
