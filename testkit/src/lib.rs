@@ -29,3 +29,6 @@ pub fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
     }
     true
 }
+
+/// The option in a URL that spares a test the wait for a new server.
+pub const SKIP_WAIT: &str = "?recovery_wait=false";

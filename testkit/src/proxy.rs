@@ -77,7 +77,7 @@ impl Proxy {
 
     /// The server's URL, by way of this.
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://127.0.0.1:{}{}", self.port, crate::SKIP_WAIT)
     }
 
     /// Has `rule` judge each read from now on. It may change the bytes too.

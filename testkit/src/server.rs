@@ -13,7 +13,7 @@ use std::{
 
 use redis::FromRedisValue;
 
-use crate::until;
+use crate::{SKIP_WAIT, until};
 
 /// `redis-server`, or the program that `ADMIT_TEST_SERVER` names.
 #[derive(Debug)]
@@ -157,15 +157,21 @@ impl Server {
         self.port
     }
 
-    /// Its URL, with no login.
+    /// Its URL, with no login. It turns off the wait that follows a server's start or a loss of data.
     pub fn url(&self) -> String {
+        self.bare_url() + SKIP_WAIT
+    }
+
+    /// Its URL, with no login and no option.
+    pub fn bare_url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
     /// Runs a command, whose words have spaces between them, or else bars.
     #[track_caller]
     pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
-        let connection = redis::Client::open(self.url()).and_then(|client| client.get_connection());
+        let connection =
+            redis::Client::open(self.bare_url()).and_then(|client| client.get_connection());
         let words: Vec<&str> =
             command.split(if command.contains('|') { '|' } else { ' ' }).collect();
         let answer = connection.and_then(|mut to| redis::Cmd::new().arg(words).query(&mut to));

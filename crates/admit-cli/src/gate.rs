@@ -1,6 +1,9 @@
 //! A gate of any scope, as the subcommands see it.
 
-use std::{os::unix::fs::MetadataExt, time::Duration};
+use std::{
+    os::unix::fs::MetadataExt,
+    time::{Duration, Instant},
+};
 
 use admit::{
     __private::{Change, Settings},
@@ -106,12 +109,20 @@ impl Gate {
 
     /// The permit keeps its own type, since a job is bound to it in a different way in each scope.
     pub(crate) async fn acquire(&self, terms: Terms) -> Result<Permit, Error> {
-        Ok(match self {
-            Self::Host(gate) => Permit::Host(Store::acquire(gate, terms).await?),
+        match self {
+            Self::Host(gate) => Store::acquire(gate, terms).await.map(Permit::Host),
             Self::Cluster { gate, .. } => {
-                Permit::Cluster(Store::acquire(gate, terms).await?, gate.lease())
+                let end = terms.end_of_wait();
+                let result = Store::acquire(gate, terms).await;
+                // An outage that outlasts the wait may be short. The ticket is withdrawn as a permit is
+                // released, or it would hold up the queue for a lease after this process has gone.
+                let is_wait_over = end.is_some_and(|end| end <= Instant::now());
+                if is_wait_over && result.as_ref().is_err_and(Error::is_outage) {
+                    let _ = gate.stats().await;
+                }
+                result.map(|permit| Permit::Cluster(permit, gate.lease()))
             }
-        })
+        }
     }
 
     pub(crate) fn acquire_blocking(&self, terms: Terms) -> crate::Result<Permit> {

@@ -6,7 +6,7 @@ use admit::__private::{Change, Settings, check_name, printable};
 
 use crate::{
     Call, ClusterGate, Failure, FailureKind,
-    config::{Config, Learnt, RESPONSE_TIMEOUT},
+    config::{Config, Learnt, RECOVERY, RESPONSE_TIMEOUT},
     credentials::Credentials,
     handle::Handle,
     protocol::{Control, Extent, Stored, check_bounds, client_id},
@@ -155,6 +155,10 @@ impl Builder {
     /// | `rediss://`, `rediss+sentinel://` | TLS; PEM files are `?ca=PATH&cert=PATH&key=PATH` |
     /// | `unix:///PATH[?db=DB]` | a socket |
     ///
+    /// A server that may evict any key is refused, unless the URL has `?allow_eviction=true`. No gate is
+    /// created in a server's first 2 s, since the holders of a gate that it lost may still return. A test
+    /// skips that wait with `?recovery_wait=false`.
+    ///
     /// # Errors
     ///
     /// If a setting or the URL is not allowed, the server cannot be used, or there is no such gate
@@ -215,13 +219,14 @@ impl Builder {
         let host = printable(&gethostname::gethostname().to_string_lossy());
         Ok(Config {
             name,
-            servers: Vec::from_iter(address.seeds.iter().map(ToString::to_string)).join(","),
+            servers: address.hosts(),
             database: address.database_id(),
             client: client_id(client),
             process: format!("{}\t{host}", std::process::id()),
             initial: initial.map(|settings| Stored { changed: 0, settings: settings.into() }),
             lease,
             response_timeout,
+            recovery: if address.waits_for_recovery { RECOVERY } else { Duration::ZERO },
             replicas,
             asked,
             learnt: Learnt::default(),

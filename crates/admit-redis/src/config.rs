@@ -16,6 +16,9 @@ pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a wait that has ended allows for the server's last word, unless four round trips are longer.
 pub(crate) const GRACE: Duration = Duration::from_millis(250);
 
+/// How long a restored gate admits nobody. Holders try to reconnect five times in that period.
+pub(crate) const RECOVERY: Duration = Duration::from_secs(1);
+
 pub(crate) struct Config {
     pub(crate) name: String,
     /// The seeds, to show.
@@ -30,6 +33,8 @@ pub(crate) struct Config {
     pub(crate) initial: Option<Stored>,
     pub(crate) lease: Duration,
     pub(crate) response_timeout: Duration,
+    /// [`RECOVERY`], or zero if the URL turns that wait off.
+    pub(crate) recovery: Duration,
     pub(crate) replicas: usize,
     /// The settings that the builder gave.
     pub(crate) asked: Change,
@@ -136,10 +141,7 @@ impl Config {
         self.learnt.settings_warning.get().map(|_| self.learnt.limit.load(Relaxed))
     }
 
-    /// `memory` is that section of `INFO`.
-    pub(crate) fn check_policy(&self, memory: &str, node: &Node) {
-        let policy = memory.lines().find_map(|line| line.strip_prefix("maxmemory_policy:"));
-        let Some(policy) = policy.filter(|policy| policy.starts_with("allkeys-")) else { return };
+    pub(crate) fn warn_of_eviction(&self, node: &Node, policy: &str) {
         self.learnt.eviction_warning.get_or_init(|| {
             let warning = format!(
                 "Redis at {node} has maxmemory-policy {}, so it may evict the gate and forget its \

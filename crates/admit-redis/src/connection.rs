@@ -107,7 +107,7 @@ impl Connection {
     }
 
     fn encode(&mut self, batch: &Batch) -> Cmd {
-        let mut call = Cmd::with_capacity(14 + batch.operations.len(), 512);
+        let mut call = Cmd::with_capacity(15 + batch.operations.len(), 512);
         if batch.is_remove() {
             call.arg(("EVAL", protocol::REMOVE, self.keys.len(), &self.keys));
             return call;
@@ -121,7 +121,8 @@ impl Connection {
         let known = batch.known.as_ref().map_or(String::new(), |known| {
             if batch.restores { known.to_text(!has_script) } else { known.to_stamp() }
         });
-        call.arg((self.keys.len(), &self.keys, self.config.lease.as_millis() as u64, known));
+        let times = [self.config.lease, self.config.recovery].map(|time| time.as_millis() as u64);
+        call.arg((self.keys.len(), &self.keys, &times, known));
         for operation in &batch.operations {
             call.arg(operation.encode(&self.config.client));
         }
@@ -262,5 +263,5 @@ fn needs_replicas(batch: &Batch, report: &Report) -> bool {
         || report
             .answers
             .iter()
-            .any(|answer| matches!(answer, Answer::Held { .. } | Answer::Waiting))
+            .any(|answer| matches!(answer, Answer::Held { .. } | Answer::Waiting { .. }))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use redis::{FromRedisValue, Value, cmd};
+use redis::{Value, cmd, from_redis_value};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -11,11 +11,16 @@ use crate::{
     connection::Connection,
     credentials::Fetcher,
     protocol,
-    server::{Conversation, Pace, Peer},
+    server::{Conversation, Info, Pace, Peer, node_ids},
     url::{Address, Login, Node},
 };
 
-const MAX_BACKOFF: Duration = Duration::from_millis(400);
+/// Short enough that a holder is back well within the [recovery](crate::config::RECOVERY) of its gate.
+const MAX_BACKOFF: Duration = Duration::from_millis(200);
+/// No gate is created on a server that is younger, so that the handles of a lost gate restore it first.
+const MIN_UPTIME: Duration = Duration::from_secs(2);
+/// How long an address that was the primary's may lead to a replica, as it does during a failover.
+const MAX_FAILOVER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Connector {
     config: Arc<Config>,
@@ -24,6 +29,10 @@ pub(crate) struct Connector {
     /// The seeds and the nodes that they have named, in the order in which to try them.
     candidates: VecDeque<Node>,
     last_attempt: Instant,
+    has_connected: bool,
+    /// Since when each attempt has found a replica, or a primary that lacks the gate.
+    replica_since: Option<Instant>,
+    no_gate_since: Option<Instant>,
 }
 
 enum Handshake {
@@ -40,6 +49,9 @@ impl Connector {
             address,
             fetcher,
             last_attempt: Instant::now(),
+            has_connected: false,
+            replica_since: None,
+            no_gate_since: None,
         }
     }
 
@@ -105,12 +117,13 @@ impl Connector {
     /// Logs in, checks that `node` is the gate's primary and allows all that its script does, and
     /// subscribes, all in one round trip.
     async fn handshake(
-        &self,
+        &mut self,
         node: Node,
         login: &Login,
         pace: Pace<'_>,
     ) -> Result<Handshake, Failure> {
         let Config { name, client, .. } = &*self.config;
+        let no_gate_since = self.no_gate_since.take();
         let mut server =
             Conversation::open(&self.address, Peer::server(&self.address, node), login, pace)
                 .await?;
@@ -119,31 +132,46 @@ impl Connector {
         // Before anything is asked, so that no news can fall between the two.
         server.push(cmd("SSUBSCRIBE").arg(channel));
         // A user may be denied these two, and can do without them.
-        server.push(cmd("INFO").arg("memory"));
+        server.push(cmd("INFO").arg(("server", "memory")));
         server.push(cmd("CLUSTER").arg("SLOTS"));
 
         let greeting = server.greeting().await?;
         let round_trip = start.elapsed();
         (pace.on_step)();
-        let can_publish = match server.next().await? {
-            Ok(answer) => answer == Value::Int(1),
+        if !greeting.is_cluster {
+            self.address.check_single_server(&server.peer)?;
+            // One that allows writes would be a second gate.
+            if greeting.is_replica {
+                let since = *self.replica_since.get_or_insert(start);
+                let was_primary = self.has_connected && since.elapsed() < MAX_FAILOVER;
+                return Err(server.peer.replica(was_primary || self.address.sentinel.is_some()));
+            }
+        }
+        let (can_publish, has_gate): (bool, bool) = match server.next().await? {
+            Ok(answer) => from_redis_value(answer).map_err(|_| server.peer.unintelligible())?,
             Err(error) => {
                 let moved = server.peer.redirection(&error).map(|node| node.map(Handshake::Moved));
                 return moved.unwrap_or_else(|| Err(server.peer.refused_check(error, &greeting)));
             }
         };
-        // A replica that allows writes would be a second gate.
-        if greeting.is_replica {
-            return Err(server.peer.replica());
-        }
         let subscription = server.next().await?;
-        let memory =
-            server.next().await?.ok().and_then(|memory| String::from_redis_value(memory).ok());
-        let nodes =
-            server.next().await?.map(|slots| server.peer.shards(&slots)).unwrap_or_default();
+        let info = server.next().await?.ok().and_then(|info| from_redis_value(info).ok());
+        let info = Info(info.unwrap_or_default());
+        let slots = server.next().await?.unwrap_or(Value::Nil);
+        let nodes = Vec::from_iter(server.peer.shards(&slots).into_iter().flatten().flatten());
+
+        if greeting.is_cluster && !self.has_connected {
+            let pace = Pace { timeout: pace.timeout.min(GRACE.max(4 * round_trip)), ..pace };
+            self.check_seeds(&server.peer, &nodes, &slots, login, pace).await?;
+        }
+        self.check_eviction(&server.peer, &info)?;
+        if !has_gate {
+            self.no_gate_since = no_gate_since.or(Some(start));
+            self.check_uptime(&server.peer, &info)?;
+        }
+        (self.has_connected, self.replica_since) = (true, None);
 
         let node = &server.peer.node;
-        self.config.check_policy(&memory.unwrap_or_default(), node);
         match &subscription {
             Err(error) => {
                 self.config.warn_of_polling(node, &format!("refuses SSUBSCRIBE ({})", error.code()))
@@ -158,6 +186,48 @@ impl Connector {
             can_publish,
             subscription.is_ok(),
         );
-        Ok(Handshake::Ready(connection.into(), nodes.into_iter().flatten().flatten().collect()))
+        Ok(Handshake::Ready(connection.into(), nodes))
+    }
+
+    /// Fails if a host in the URL is outside the Cluster that has answered.
+    async fn check_seeds(
+        &self,
+        server: &Peer,
+        nodes: &[Node],
+        slots: &Value,
+        login: &Login,
+        pace: Pace<'_>,
+    ) -> Result<(), Failure> {
+        let (Address { seeds, .. }, ids) = (&self.address, node_ids(slots));
+        for seed in seeds.iter().filter(|&seed| *seed != server.node && !nodes.contains(seed)) {
+            if seeds.len() > 1 && self.address.is_outside(seed.clone(), &ids, login, pace).await {
+                return Err(server.not_one_cluster(&self.config.servers));
+            }
+            (pace.on_step)();
+        }
+        Ok(())
+    }
+
+    fn check_eviction(&self, server: &Peer, info: &Info) -> Result<(), Failure> {
+        match info.evicting_policy().filter(|_| !self.address.allows_eviction) {
+            // Refusing the server now would end the work of this handle's holders.
+            Some(policy) if self.has_connected => {
+                self.config.warn_of_eviction(&server.node, policy)
+            }
+            Some(policy) => return Err(server.may_evict(policy)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Keeps a handle from creating its gate on a server that may just have lost it. A handle that has
+    /// seen the gate restores it instead.
+    fn check_uptime(&self, server: &Peer, info: &Info) -> Result<(), Failure> {
+        let would_create = self.config.initial.is_some() && self.config.last_limit().is_none();
+        let uptime = info.uptime().or(self.no_gate_since.map(|since| since.elapsed()));
+        match would_create && self.address.waits_for_recovery && uptime < Some(MIN_UPTIME) {
+            true => Err(server.just_started(info.uptime().is_some())),
+            false => Ok(()),
+        }
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     Failure,
     connection::{Connection, Event},
     connector::Connector,
+    lease::SuspendDetector,
     server::Pace,
     session::{Message, Session},
 };
@@ -35,6 +36,7 @@ pub(crate) struct Driver {
     failures: u32,
     /// The task's waker, and the time at which its timer wakes it anyway.
     task: Option<(Waker, Instant)>,
+    suspends: SuspendDetector,
 }
 
 /// Gives the task its driver. However the task ends, its callers and holders are then told.
@@ -94,7 +96,8 @@ pub(crate) async fn run(shared: Arc<Shared>, mut connector: Connector) {
 
 impl Driver {
     pub(crate) fn new(session: Session, inbox: UnboundedReceiver<Message>) -> Self {
-        Self { session, inbox, connection: None, failures: 0, task: None }
+        let suspends = SuspendDetector::new();
+        Self { session, inbox, connection: None, failures: 0, task: None, suspends }
     }
 
     /// Whether a message would go out at once, with none waiting before it.
@@ -130,6 +133,9 @@ impl Driver {
             // The inbox keeps a waker only when it has nothing.
             cx.waker().wake_by_ref();
             now = Instant::now();
+        }
+        if self.suspends.has_resumed() {
+            self.session.resumed(now);
         }
         self.session.on_timer(now);
         if let Some(Err(failure)) =

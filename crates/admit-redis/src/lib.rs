@@ -30,7 +30,8 @@
 //! As long as the server keeps its data, no request is admitted above the limit. Permits that are
 //! [lost](Permit::lost) do not count.
 //!
-//! If a restart or a failover loses data, the gate can pass its limit until the forgotten holders reach the
+//! If the server restarts with no data, the handles restore the gate, and it admits nobody until their
+//! permits and places are back. If a failover loses the latest writes, the gate can pass its limit until the forgotten holders reach the
 //! server again, and for one lease at most. If clients can still reach a primary that has been replaced, it
 //! acts as a second gate. [`Builder::replicas`] prevents that.
 //!

@@ -11,7 +11,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::support::{ADMIT, Process, Site, expect, is_running, start, until};
+use crate::support::{ADMIT, Process, Site, expect, is_running, start, until, within};
 
 /// A job that ignores `SIGTERM`, and has a child that has left its session. It prints their PIDs and
 /// its parent's.
@@ -131,12 +131,15 @@ fn a_client_whose_clock_is_a_minute_fast_takes_nobodys_slot() {
 fn an_outage_is_admits_own_failure_and_shows_no_password() {
     let mut server = Server::with("maxmemory-policy allkeys-lfu");
     let site = Site::on(server.url().replace("//", "//default:s3cret@"));
-    assert!(site.expect(0, "run g -j1 -- true").contains("allkeys-lfu"));
+    site.expect(0, "run g -j1 -- true");
+    server.run("CONFIG SET maxmemory 100mb");
+    let text = site.expect(125, "run g -- touch ran");
+    assert!(text.contains("allkeys-lfu") && !text.contains("s3cret"), "{text}");
     let proxy = Proxy::new(&server);
     proxy.all(Verdict::Drop);
     site.expect(125, &format!("run g --timeout 0.1 --redis {} -- touch ran", proxy.url()));
     server.kill();
-    let url = site.redis.clone().unwrap() + "/0?db=00000000000000000000000000000000000000000000";
+    let url = site.redis.clone().unwrap() + "&db=00000000000000000000000000000000000000000000";
     for words in [
         "run g -- touch ran",
         "status",
@@ -151,4 +154,52 @@ fn an_outage_is_admits_own_failure_and_shows_no_password() {
     // A flag goes before the variable.
     site.expect(0, "run g -j1 --dir gates -- true");
     assert!(site.expect(125, "run g --dir gates --lease 5 -- true").contains("for a cluster gate"));
+}
+
+#[test]
+fn a_waiter_whose_timeout_ends_in_a_short_outage_leaves_no_ticket() {
+    let server = Server::start();
+    let (site, proxy) = (Site::on(server.url()), Proxy::new(&server));
+    let _holder = site.hold("g -j1");
+    let words = format!("g --timeout 1s --lease 10m --redis {}", proxy.url());
+    let mut waiter = site.queue(&words, "true");
+    let end = Instant::now() + Duration::from_millis(1600);
+    proxy.rule(move |_, _| if Instant::now() < end { Verdict::Cut } else { Verdict::Pass });
+    assert_eq!(waiter.finish(), Some(125));
+    assert_eq!(site.status()["waiting"], 0);
+}
+
+/// Once the file `suspended` exists, the boot clock is an hour ahead and the others are not.
+const SUSPEND: &str = r"
+    #define _GNU_SOURCE
+    #include <sys/syscall.h>
+    #include <time.h>
+    #include <unistd.h>
+    int clock_gettime(clockid_t clock, struct timespec *time) {
+        int result = syscall(SYS_clock_gettime, clock, time);
+        if (clock == CLOCK_BOOTTIME && access(FILE, F_OK) == 0) time->tv_sec += 3600;
+        return result;
+    }";
+
+#[test]
+fn a_holder_that_wakes_from_a_suspend_past_its_lease_stops_at_once() {
+    let server = Server::start();
+    let site = Site::on(server.url());
+    std::fs::write(site.path("clock.c"), SUSPEND).unwrap();
+    let words = ["-shared", "-fPIC", "-DFILE=\"suspended\"", "-o", "clock.so", "clock.c"];
+    expect(0, site.command("cc").args(words));
+    for words in ["hold g -j2 --lease 10m", "run g --lease 10m -- cat"] {
+        let mut command = site.admit(words);
+        command.env("LD_PRELOAD", site.path("clock.so"));
+        let mut holder = start(command);
+        until(|| site.expect(0, "status").contains("g ") && site.status()["in_use"] == 1);
+        assert!(!within(Duration::from_millis(500), || holder.try_wait().unwrap().is_some()));
+        std::fs::write(site.path("suspended"), "").unwrap();
+        assert!(
+            within(Duration::from_secs(10), || holder.try_wait().unwrap().is_some()),
+            "{words}"
+        );
+        assert_eq!(holder.finish(), Some(125));
+        std::fs::remove_file(site.path("suspended")).unwrap();
+    }
 }

@@ -14,9 +14,11 @@ use crate::{Priority, Reason};
 /// does no harm.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operation {
-    /// Arrives, keeps a place in line, or collects a grant.
+    /// Arrives, keeps a place in line, or collects a grant. `number` is the one that the server gave
+    /// the ticket, or 0, and restores its place after a loss of data.
     Ask {
         serial: u64,
+        number: u64,
         mode: Mode,
         priority: Priority,
         description: Description,
@@ -24,6 +26,7 @@ pub(crate) enum Operation {
     /// `promised` is the server's time at which the holder was last told that its lease ends.
     Renew {
         serial: u64,
+        number: u64,
         promised: u64,
         description: Description,
     },
@@ -103,7 +106,7 @@ impl Operation {
     pub(crate) fn encode(&self, client: &str) -> String {
         let mut text = String::with_capacity(96);
         let _ = match self {
-            Self::Ask { serial, mode, priority, description } => {
+            Self::Ask { serial, number, mode, priority, description } => {
                 let mode = match mode {
                     Mode::Wait => "wait",
                     Mode::Now => "now",
@@ -111,10 +114,14 @@ impl Operation {
                     Mode::Late => "late",
                 };
                 let priority = ["0", "", "2", "3"][*priority as usize];
-                write!(text, "ask\t{client}:{serial}\t{mode}{priority}\t{}", description.0)
+                write!(
+                    text,
+                    "ask\t{client}:{serial}\t{number}\t{mode}{priority}\t{}",
+                    description.0
+                )
             }
-            Self::Renew { serial, promised, description } => {
-                write!(text, "renew\t{client}:{serial}\t{promised}\t{}", description.0)
+            Self::Renew { serial, number, promised, description } => {
+                write!(text, "renew\t{client}:{serial}\t{number}\t{promised}\t{}", description.0)
             }
             Self::Leave { serial, ending } => {
                 let ending = match ending {

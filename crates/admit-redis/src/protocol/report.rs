@@ -34,7 +34,9 @@ pub(crate) enum Answer {
         token: u64,
         slots: Vec<String>,
     },
-    Waiting,
+    Waiting {
+        number: u64,
+    },
     /// If the request was in line, its record stays until its client has sent a leave.
     Refused {
         reason: Reason,
@@ -49,6 +51,8 @@ pub(crate) enum Answer {
     Rejected(Rejection),
     /// The script has work left that the answer depends on.
     Again,
+    /// The gate has just been restored, and takes no new request until its tickets are back.
+    Recovering,
 }
 
 /// Why the script has changed nothing.
@@ -144,7 +148,8 @@ fn word(text: &str) -> Option<Answer> {
         |reason, key_limited| Answer::Refused { reason, key_limited, has_record: number > 0 };
     Some(match word {
         "held" => Answer::Held { number, token: extra, slots: read_names(rest) },
-        "waiting" => Answer::Waiting,
+        "waiting" => Answer::Waiting { number },
+        "recovering" => Answer::Recovering,
         "evicted" | "revoked" => Answer::Revoked,
         "done" => Answer::Done(number == 1),
         "older_client" => {

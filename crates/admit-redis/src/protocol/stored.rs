@@ -51,13 +51,6 @@ pub(super) fn read_names(list: &str) -> Vec<String> {
 }
 
 impl Stored {
-    /// Whether a handle that has these should take `other` in their place. No gate leaves format 2, so one
-    /// that seems to have was lost and made again.
-    pub(crate) fn yields_to(&self, other: &Self) -> bool {
-        let age = |stored: &Self| (stored.settings.is_upgraded, stored.changed);
-        self.changed == 0 || age(self) <= age(other)
-    }
-
     /// Says which settings a handle has, and asks for nothing to be restored.
     pub(crate) fn to_stamp(&self) -> String {
         if self.settings.is_upgraded { format!("{} v2", self.changed) } else { String::new() }

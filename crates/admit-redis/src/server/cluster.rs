@@ -1,11 +1,52 @@
 //! The nodes of a Redis Cluster, as one of them names the others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use redis::{FromRedisValue, ServerError, Value};
+use redis::{FromRedisValue, ServerError, Value, cmd};
 
-use super::Peer;
-use crate::{Failure, url::Node};
+use super::{Conversation, Pace, Peer};
+use crate::{
+    Failure,
+    url::{Address, Login, Node},
+};
+
+/// The ids of the nodes in a reply to `CLUSTER SLOTS`.
+pub(crate) fn node_ids(slots: &Value) -> BTreeSet<String> {
+    let ranges = slots.as_sequence().unwrap_or_default().iter().filter_map(Value::as_sequence);
+    let ids = ranges.flat_map(|range| range.iter().filter_map(|node| node.as_sequence()?.get(2)));
+    ids.flat_map(String::from_redis_value_ref).collect()
+}
+
+impl Address {
+    /// Fails if the URL has other hosts beside this server, which is in no Cluster.
+    pub(crate) fn check_single_server(&self, server: &Peer) -> Result<(), Failure> {
+        match self.seeds.len() > 1 && self.sentinel.is_none() {
+            true => Err(server.not_one_cluster(&self.hosts())),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether `seed` answers, and is outside the Cluster whose nodes have these `ids`.
+    pub(crate) async fn is_outside(
+        &self,
+        seed: Node,
+        ids: &BTreeSet<String>,
+        login: &Login,
+        pace: Pace<'_>,
+    ) -> bool {
+        let answer = async {
+            let mut server =
+                Conversation::open(self, Peer::server(self, seed), login, pace).await?;
+            server.push(cmd("CLUSTER").arg("SLOTS"));
+            if !server.greeting().await?.is_cluster {
+                return Ok(true);
+            }
+            let its_ids = node_ids(&server.expect().await?);
+            Ok::<_, Failure>(!ids.is_empty() && !its_ids.is_empty() && its_ids.is_disjoint(ids))
+        };
+        answer.await.unwrap_or(false)
+    }
+}
 
 impl Peer {
     /// An empty host is that of the node which answered, and "?" is one that it does not know.

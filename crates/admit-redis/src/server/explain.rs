@@ -32,7 +32,8 @@ pub(crate) struct Peer {
     pub(crate) node: Node,
     pub(super) is_sentinel: bool,
     pub(super) database: u32,
-    has_tls: bool,
+    pub(super) has_tls: bool,
+    is_login_one_word: bool,
     /// The password that it was sent, which no message may repeat.
     secret: String,
 }
@@ -44,6 +45,7 @@ impl Peer {
             is_sentinel: false,
             database: address.database,
             has_tls: address.tls.is_some(),
+            is_login_one_word: address.is_login_one_word,
             secret: String::new(),
         }
     }
@@ -73,6 +75,14 @@ impl Peer {
         self.failure(Outage, &error.to_string(), REACH).with_source(error)
     }
 
+    /// The server has TLS and the URL does not, or the reverse.
+    pub(super) fn wrong_scheme(&self) -> Failure {
+        match self.has_tls {
+            true => self.failure(NeedsPerson, "it does not use TLS", "start the URL with redis"),
+            false => self.failure(NeedsPerson, "it uses TLS", "start the URL with rediss"),
+        }
+    }
+
     /// The connection failed before the server's first reply, which is how a mistake about TLS shows.
     pub(super) fn broken_at_start(&self, error: io::Error) -> Failure {
         #[cfg(feature = "tls")]
@@ -100,6 +110,11 @@ impl Peer {
                 NeedsPerson,
                 "check the URL's options sentinel_user and sentinel_password, which are the sentinels' own login",
             ),
+            "WRONGPASS" if self.is_login_one_word => (
+                NeedsPerson,
+                "the word before the URL's @ was sent as the password, so check it; if it is a user, \
+                 write USER:PASSWORD@, or USER:@ for one with no password",
+            ),
             "WRONGPASS" | "NOAUTH" => (NeedsPerson, "check the user and password"),
             "NOPERM" if self.is_sentinel => {
                 (NeedsPerson, "give its user `+sentinel|get-master-addr-by-name`")
@@ -112,7 +127,7 @@ impl Peer {
             }
             "DENIED" => (NeedsPerson, "give the server a password, or turn off its protected mode"),
             "MISCONF" => (Outage, "it cannot save its data, so check its disk and its log"),
-            "READONLY" | "MASTERDOWN" => return self.replica(),
+            "READONLY" | "MASTERDOWN" => return self.replica(true),
             "LOADING" | "BUSY" | "TRYAGAIN" | "ASK" | "MOVED" | "CLUSTERDOWN" => {
                 (Outage, "try again soon")
             }
@@ -182,8 +197,44 @@ impl Peer {
         self.failure(Outage, &problem, "check the replicas, or wait for fewer")
     }
 
-    pub(crate) fn replica(&self) -> Failure {
-        self.failure(Outage, "it is a replica", "give the primary's address, or use Sentinel")
+    /// That passes by itself only if a failover is under way.
+    pub(crate) fn replica(&self, may_be_failover: bool) -> Failure {
+        let fault = if may_be_failover { Outage } else { NeedsPerson };
+        self.failure(fault, "it is a replica", "give the primary's address, or use Sentinel")
+    }
+
+    /// The URL has several hosts, and each could have a gate of its own.
+    pub(crate) fn not_one_cluster(&self, seeds: &str) -> Failure {
+        let problem =
+            format!("the URL names {seeds}, which are not the nodes of one Redis Cluster");
+        self.failure(
+            NeedsPerson,
+            &problem,
+            "name one server, or use Sentinel for a primary and its replicas",
+        )
+    }
+
+    pub(crate) fn may_evict(&self, policy: &str) -> Failure {
+        self.failure(
+            NeedsPerson,
+            &format!("it has a maxmemory and the policy {policy}, so it may evict the gate and forget its holders"),
+            "set maxmemory-policy to noeviction or a volatile policy, or accept that risk with ?allow_eviction=true in the URL",
+        )
+    }
+
+    pub(crate) fn just_started(&self, is_uptime_known: bool) -> Failure {
+        let (problem, remedy) = match is_uptime_known {
+            true => ("it has only just started", "try again"),
+            false => ("it may have only just started", "allow more time, or give the user `+info`"),
+        };
+        let problem = format!(
+            "{problem}, and admit creates no gate for 2 s, since the holders of a lost one may return"
+        );
+        self.failure(
+            Outage,
+            &problem,
+            &format!("{remedy}; a test can add ?recovery_wait=false to the URL"),
+        )
     }
 
     pub(super) fn wrong_kind(&self) -> Failure {

@@ -2,7 +2,9 @@
 
 mod cluster;
 mod explain;
+mod info;
 mod names;
+mod probe;
 mod sentinel;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
@@ -17,7 +19,7 @@ use tokio::{
     task::JoinSet,
 };
 
-pub(crate) use self::{explain::Peer, names::names, wire::Wire};
+pub(crate) use self::{cluster::node_ids, explain::Peer, info::Info, names::names, wire::Wire};
 use crate::{
     Failure,
     url::{Address, Login, Node},
@@ -93,12 +95,12 @@ impl Conversation {
                 match &address.tls {
                     #[cfg(feature = "tls")]
                     Some(tls) => {
-                        let stream = within(timeout, tls.connect(host, stream)).await;
-                        Wire::new(
-                            stream
-                                .inspect(|_| on_step())
-                                .map_err(|error| peer.broken_at_start(error))?,
-                        )
+                        let stream = match within(timeout, tls.connect(host, stream)).await {
+                            Ok(stream) => stream,
+                            Err(error) => return Err(peer.diagnose(error, timeout / 4).await),
+                        };
+                        on_step();
+                        Wire::new(stream)
                     }
                     _ => Wire::new(stream),
                 }
@@ -133,9 +135,12 @@ impl Conversation {
     }
 
     pub(crate) async fn greeting(&mut self) -> Result<Greeting, Failure> {
-        let hello = match self.read().await.map_err(|error| self.peer.broken_at_start(error))? {
-            Value::ServerError(error) => return Err(self.peer.refused_hello(error)),
-            hello => self.parse::<HashMap<String, Value>>(hello)?,
+        let hello = match self.read().await {
+            Ok(Value::ServerError(error)) => return Err(self.peer.refused_hello(error)),
+            Ok(hello) => self.parse::<HashMap<String, Value>>(hello)?,
+            // TLS has been agreed on already.
+            Err(error) if self.peer.has_tls => return Err(self.peer.broken_at_start(error)),
+            Err(error) => return Err(self.peer.diagnose(error, self.timeout / 4).await),
         };
         let field =
             |name: &str| hello.get(name).and_then(|value| String::from_redis_value_ref(value).ok());

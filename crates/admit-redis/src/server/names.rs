@@ -50,6 +50,7 @@ async fn names_by(
     };
     let (mut first, greeting) = open(address.resolve(seed, pace).await?).await?;
     if !greeting.is_cluster {
+        address.check_single_server(&first.peer)?;
         return scan(first).await;
     }
     first.push(cmd("CLUSTER").arg("SLOTS"));

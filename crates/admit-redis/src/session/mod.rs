@@ -1,6 +1,6 @@
 //! A client's open tickets, and what becomes of them on each message, reply and alarm.
 //!
-//! A session does no I/O and reads no clock: each event comes with its time.
+//! A session does no I/O, and each event comes with its time. Only leases read a clock.
 
 mod alarms;
 mod polling;
@@ -27,6 +27,11 @@ use crate::{
     config::Config,
     protocol::{Answer, Ending, Operation, Report, Stored},
 };
+
+/// How often a session with holders wakes, so that its driver soon notices the end of a suspend.
+const SUSPEND_CHECK: Duration = Duration::from_millis(100);
+/// How often a new request is sent again while a restored gate waits for its holders.
+const RECOVERY_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) enum Message {
     /// A new request or call, by its serial number.
@@ -64,6 +69,10 @@ pub(crate) struct Session {
     renew_at: Option<Instant>,
     /// When a lease may end, which a waiter's client must have the script look into.
     check_at: Option<Instant>,
+    suspend_check_at: Option<Instant>,
+    /// The requests that a recovering gate has put off, and when to send them again.
+    put_off: Vec<u64>,
+    put_off_until: Option<Instant>,
     /// How many calls to have under way even with nothing to say. It grows while the script has work left.
     continuations: usize,
     known: Option<Stored>,
@@ -87,6 +96,9 @@ impl Session {
             polling: Polling::default(),
             renew_at: None,
             check_at: None,
+            suspend_check_at: None,
+            put_off: Vec::new(),
+            put_off_until: None,
             continuations: 0,
             heard: None,
             round_trip: Duration::ZERO,
@@ -105,6 +117,8 @@ impl Session {
             self.alarms.next(),
             self.renew_at,
             self.check_at,
+            self.suspend_check_at,
+            self.put_off_until,
             self.polling.at,
             self.queues.send_at,
         ];
@@ -158,12 +172,35 @@ impl Session {
         {
             self.continuations = self.continuations.max(1);
         }
+        if self.suspend_check_at.take_if(is_due).is_some() && self.has_holders() {
+            self.suspend_check_at = Some(now + SUSPEND_CHECK);
+        }
+        if self.put_off_until.take_if(is_due).is_some() {
+            for serial in std::mem::take(&mut self.put_off) {
+                self.retry(serial);
+            }
+        }
         if self.polling.at.take_if(is_due).is_some() {
             self.poll_waiters();
         }
         while let Some(serial) = self.alarms.pop(now) {
             self.time_up(serial, now);
         }
+    }
+
+    fn has_holders(&self) -> bool {
+        self.tickets.values().any(|state| matches!(state.ticket, Ticket::Holding { .. }))
+    }
+
+    /// The machine has been suspended, so each lease ends sooner than its alarm says.
+    pub(crate) fn resumed(&mut self, now: Instant) {
+        for (&serial, state) in &mut self.tickets {
+            if let Ticket::Holding { keeper, .. } = &mut state.ticket {
+                keeper.until = now + keeper.lease.remaining();
+                self.alarms.set(serial, Some(keeper.until));
+            }
+        }
+        self.renew_all();
     }
 
     /// A step of connecting is done.
@@ -199,7 +236,7 @@ impl Session {
             }
             // A reply that waited for replicas comes after later ones.
             self.known =
-                self.known.take().filter(|known| !known.yields_to(&stored)).or(Some(stored));
+                self.known.take().filter(|known| known.changed > stored.changed).or(Some(stored));
             let check_at = now + report.next_expiry.min(self.config.lease);
             self.check_at = Some(
                 self.check_at
@@ -210,7 +247,8 @@ impl Session {
             self.known = None;
         }
         self.continuations = if report.settled { 0 } else { self.continuations + 1 };
-        let times = Times { sent: sent.at, server: report.now, received: now };
+        let times =
+            Times { sent: (sent.at, sent.at_by_boot_clock), server: report.now, received: now };
         let operations = sent.serials.iter().zip(&sent.batch.operations);
         for ((&serial, operation), answer) in operations.zip(report.answers) {
             self.answered(serial, operation, answer, times);
@@ -221,7 +259,12 @@ impl Session {
         let now = times.received;
         match (operation, &answer) {
             (_, Answer::Again) => return self.retry(serial),
-            (Operation::Ask { .. }, Answer::Waiting) => self.polling.schedule(now),
+            (_, Answer::Recovering) => {
+                self.put_off.push(serial);
+                self.put_off_until.get_or_insert(now + RECOVERY_RETRY);
+                return;
+            }
+            (Operation::Ask { .. }, Answer::Waiting { .. }) => self.polling.schedule(now),
             (Operation::Ask { .. } | Operation::Leave { .. }, _) => self.polling.schedule_now(now),
             _ => {}
         }
@@ -248,8 +291,8 @@ impl Session {
         if fails_waiters || !failure.is_outage() {
             for serial in Vec::from_iter(self.tickets.keys().copied()) {
                 self.update(serial, now, |ticket| match &ticket {
-                    Ticket::Asking(asking) if asking.queued && !fails_waiters => Some(ticket),
-                    Ticket::Asking(asking) if asking.queued => ticket.failed(&failure),
+                    Ticket::Asking(asking) if asking.is_queued() && !fails_waiters => Some(ticket),
+                    Ticket::Asking(asking) if asking.is_queued() => ticket.failed(&failure),
                     _ if has_no_gate => {
                         ticket.failed(&failure).filter(|ticket| !ticket.is_leaving())
                     }
@@ -275,8 +318,11 @@ impl Session {
         };
         state.ticket = ticket;
         let (alarm, starts_leaving) = match &state.ticket {
-            Ticket::Asking(asking) if asking.queued && !asking.closing => (asking.end, false),
-            Ticket::Holding { keeper, .. } => (Some(keeper.until), false),
+            Ticket::Asking(asking) if asking.is_queued() && !asking.closing => (asking.end, false),
+            Ticket::Holding { keeper, .. } => {
+                self.suspend_check_at.get_or_insert(now + SUSPEND_CHECK);
+                (Some(keeper.until), false)
+            }
             Ticket::Lost => (None, false),
             Ticket::Leaving { .. } if !was_leaving => (Some(now + self.config.lease), true),
             _ => return,

@@ -48,6 +48,7 @@ pub(crate) struct Sent {
     /// The ticket of each operation.
     pub(super) serials: Vec<u64>,
     pub(crate) at: Instant,
+    pub(super) at_by_boot_clock: boot_time::Instant,
 }
 
 impl Queues {
@@ -135,7 +136,7 @@ impl Session {
         let batch = Batch { operations, known: self.known.clone(), restores, timeout };
         self.queues.in_flight += 1;
         (self.queues.last_sent, self.queues.is_removing) = (Some(now), batch.is_remove());
-        Some(Sent { batch, serials, at: now })
+        Some(Sent { batch, serials, at: now, at_by_boot_clock: boot_time::Instant::now() })
     }
 
     /// Holders go first, also so that a server that has forgotten them counts them before it admits.

@@ -13,6 +13,7 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 const LEASE: Duration = Duration::from_secs(10);
 const HELD: Answer = Answer::Held { number: 1, token: 1, slots: Vec::new() };
+const WAITING: Answer = Answer::Waiting { number: 1 };
 
 type Request = Receiver<Result<Grant, Error>>;
 
@@ -34,6 +35,7 @@ impl Client {
             initial: None,
             lease: LEASE,
             response_timeout: 3 * SECOND,
+            recovery: SECOND,
             replicas: 0,
             asked: Default::default(),
             learnt: Default::default(),
@@ -72,7 +74,7 @@ impl Client {
 
     fn queue(&mut self, timeout: Option<Duration>) -> (u64, Request) {
         let request = self.ask(timeout);
-        self.exchange(|_| Answer::Waiting);
+        self.exchange(|_| WAITING);
         request
     }
 
@@ -213,7 +215,7 @@ fn operations_that_the_script_did_not_reach_go_again_before_newer_ones() {
     let [_first, second, third] = [(); 3].map(|()| client.ask(None));
     let sent = client.send();
     let fourth = client.ask(None);
-    client.reply(&sent, vec![Answer::Waiting, Answer::Again, Answer::Again]);
+    client.reply(&sent, vec![WAITING, Answer::Again, Answer::Again]);
     assert_eq!(client.send().serials, [second.0, third.0, fourth.0]);
 }
 
@@ -254,9 +256,7 @@ fn a_caller_behind_others_in_the_queue_has_met_no_outage() {
         let sent = client.send();
         client.reply(
             &sent,
-            (0..sent.serials.len())
-                .map(|n| if n == 0 { Answer::Waiting } else { Answer::Again })
-                .collect(),
+            (0..sent.serials.len()).map(|n| if n == 0 { WAITING } else { Answer::Again }).collect(),
         );
     }
     assert!(requests.iter_mut().all(is_pending));
@@ -288,7 +288,7 @@ fn news_for_a_request_that_is_on_its_way_is_followed_up_after_the_answer() {
     let sent = client.send();
     client.session.news(vec![serial]);
     assert!(client.session.next_batch(client.now).is_none());
-    client.reply(&sent, vec![Answer::Waiting]);
+    client.reply(&sent, vec![WAITING]);
     assert_eq!(client.send().serials, [serial]);
 }
 

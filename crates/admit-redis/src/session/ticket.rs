@@ -36,8 +36,8 @@ pub(crate) struct Asking {
     description: Description,
     /// When the wait ends.
     pub(super) end: Option<Instant>,
-    /// Whether the server has had it in line.
-    pub(super) queued: bool,
+    /// Its number, once the server has had it in the queue, or else 0.
+    number: u64,
     /// Whether the wait has ended, and only the server's last word is awaited.
     pub(super) closing: bool,
     /// The admissions that came when their lease was as good as over.
@@ -52,6 +52,7 @@ pub(crate) enum Ticket {
         description: Description,
         keeper: Keeper,
         promised: u64,
+        number: u64,
     },
     /// Its holder has been told, and may still be stopping its work.
     Lost,
@@ -68,7 +69,7 @@ pub(crate) enum Ticket {
 /// When a batch was sent, the server's time as it ran, and when its reply came.
 #[derive(Clone, Copy)]
 pub(super) struct Times {
-    pub(super) sent: Instant,
+    pub(super) sent: (Instant, boot_time::Instant),
     pub(super) server: u64,
     pub(super) received: Instant,
 }
@@ -81,8 +82,9 @@ fn tell<T>(caller: Sender<T>, value: T) {
 impl Times {
     /// The server began the lease after it was sent. The last fifth is left for the holder to stop
     /// in, and for clocks that run at different rates.
-    fn safe_until(self, lease: Duration) -> Instant {
-        self.sent + lease * 4 / 5
+    fn safe_until(self, lease: Duration) -> (Instant, boot_time::Instant) {
+        let safe = lease * 4 / 5;
+        (self.sent.0 + safe, self.sent.1 + safe)
     }
 
     fn promised(self, lease: Duration) -> u64 {
@@ -102,7 +104,7 @@ impl Ticket {
     /// What to tell the script, if anything.
     pub(super) fn operation(&self, serial: u64, now: Instant) -> Option<Operation> {
         Some(match self {
-            Self::Asking(Asking { terms, description, end, .. }) => {
+            Self::Asking(Asking { terms, description, end, number, .. }) => {
                 let mode = match terms.time(*end, now) {
                     Time::TooLate => Mode::Late,
                     _ if terms.no_wait => Mode::Now,
@@ -111,13 +113,14 @@ impl Ticket {
                 };
                 Operation::Ask {
                     serial,
+                    number: *number,
                     mode,
                     priority: terms.priority,
                     description: description.clone(),
                 }
             }
-            Self::Holding { description, promised, .. } => {
-                Operation::Renew { serial, promised: *promised, description: description.clone() }
+            &Self::Holding { ref description, promised, number, .. } => {
+                Operation::Renew { serial, number, promised, description: description.clone() }
             }
             Self::Lost => return None,
             Self::Leaving { ending, .. } => Operation::Leave { serial, ending: *ending },
@@ -129,12 +132,12 @@ impl Ticket {
     pub(super) fn answered(self, answer: Answer, at: Times, config: &Config) -> Option<Self> {
         match (self, answer) {
             (Self::Asking(asking), answer) => asking.answered(answer, at, config),
-            (Self::Holding { description, mut keeper, .. }, Answer::Held { .. }) => {
+            (Self::Holding { description, mut keeper, .. }, Answer::Held { number, .. }) => {
                 let promised = at.promised(config.lease);
                 if !keeper.extend(at.safe_until(config.lease), at.received) {
                     return Some(Self::Lost);
                 }
-                Some(Self::Holding { description, keeper, promised })
+                Some(Self::Holding { description, keeper, promised, number })
             }
             (Self::Holding { keeper, .. }, _) => {
                 keeper.lose(config.revoked());
@@ -177,7 +180,11 @@ impl Asking {
         caller: Sender<Result<Grant, Error>>,
     ) -> Self {
         let description = Description::new(&terms, &config.process);
-        Self { terms, description, end, queued: false, closing: false, late_answers: 0, caller }
+        Self { terms, description, end, number: 0, closing: false, late_answers: 0, caller }
+    }
+
+    pub(super) fn is_queued(&self) -> bool {
+        self.number > 0
     }
 
     fn answered(mut self, answer: Answer, at: Times, config: &Config) -> Option<Ticket> {
@@ -187,32 +194,35 @@ impl Asking {
                 return self.refuse(Reason::NoTime);
             }
             // The answer took most of a lease. Asking again renews it.
-            Answer::Held { .. } if until <= at.received => {
+            Answer::Held { .. } if until.0 <= at.received => {
                 self.late_answers += 1;
                 let is_hopeless = self.late_answers == MAX_LATE_ANSWERS;
                 let ticket = Ticket::Asking(self);
                 return if is_hopeless { ticket.failed(&config.too_far()) } else { Some(ticket) };
             }
             Answer::Held { number, token, slots } => {
-                let (Self { description, queued, caller, .. }, keeper) = (self, Keeper::new(until));
+                let (queued, keeper) = (self.is_queued(), Keeper::new(until));
+                let Self { description, caller, .. } = self;
                 let lease = Arc::clone(&keeper.lease);
                 let description = description.with_slots(&slots);
                 tell(caller, Ok(Grant { ticket: number, token, queued, slots, lease }));
                 let promised = at.promised(config.lease);
-                return Some(Ticket::Holding { description, keeper, promised });
+                return Some(Ticket::Holding { description, keeper, promised, number });
             }
-            Answer::Waiting => {
-                self.queued = true;
+            Answer::Waiting { number } => {
+                self.number = number;
                 return Some(Ticket::Asking(self));
             }
-            Answer::Refused { reason, key_limited, has_record } => {
-                (Refusal::new(reason, self.queued).with_key_limited(key_limited).into(), has_record)
-            }
+            Answer::Refused { reason, key_limited, has_record } => (
+                Refusal::new(reason, self.is_queued()).with_key_limited(key_limited).into(),
+                has_record,
+            ),
             Answer::Rejected(Rejection::OlderClient(client)) => {
                 (Failure::older_client(&config.name, client).into(), false)
             }
             Answer::Revoked
             | Answer::Again
+            | Answer::Recovering
             | Answer::Rejected(_)
             | Answer::Done(_)
             | Answer::Reading(_) => (Failure::evicted(&config.name).into(), true),
@@ -224,7 +234,8 @@ impl Asking {
 
     /// Refuses it on this side, and has the server count that.
     pub(super) fn refuse(self, reason: Reason) -> Option<Ticket> {
-        tell(self.caller, Err(Refusal::new(reason, self.queued).into()));
+        let refusal = Refusal::new(reason, self.is_queued());
+        tell(self.caller, Err(refusal.into()));
         Ticket::leaving(Ending::Refused(reason))
     }
 }

@@ -14,9 +14,8 @@ impl Session {
     /// How long each step of connecting may take. An attempt that began in an outage must leave a
     /// holder the time for another.
     pub(crate) fn connect_timeout(&self) -> Duration {
-        let holds =
-            self.tickets.values().any(|state| matches!(state.ticket, Ticket::Holding { .. }));
-        let most = if holds { GRACE.max(self.config.lease / 8) } else { Duration::MAX };
+        let most =
+            if self.has_holders() { GRACE.max(self.config.lease / 8) } else { Duration::MAX };
         self.allowing_for_distance(most)
     }
 
@@ -78,7 +77,8 @@ impl Session {
         self.update(serial, now, |ticket| match ticket {
             // The server is answering, and has only not come to this one yet.
             Ticket::Asking(asking) if asking.end.is_some_and(|end| heard > Some(end)) => {
-                let is_late = !asking.queued && asking.terms.time(asking.end, now) == Time::TooLate;
+                let is_late =
+                    !asking.is_queued() && asking.terms.time(asking.end, now) == Time::TooLate;
                 asking.refuse(if is_late { Reason::NoTime } else { Reason::TimedOut })
             }
             Ticket::Holding { keeper, .. } => {

@@ -24,6 +24,12 @@ pub(crate) struct Address {
     /// The primary's name, and the login for the sentinels.
     pub(crate) sentinel: Option<(String, Login)>,
     pub(crate) tls: Option<Tls>,
+    /// Whether the user accepts a server that may evict the gate.
+    pub(crate) allows_eviction: bool,
+    /// Whether holders get time to return after a loss of data.
+    pub(crate) waits_for_recovery: bool,
+    /// Whether the login has no colon, so that its password may have been meant as a user.
+    pub(crate) is_login_one_word: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,8 +130,8 @@ impl Address {
             "unix" | "redis+unix" => (vec![Node::Unix(decode(place).into())], None, ""),
             _ => return Err(invalid("must start with redis, rediss, redis+sentinel or unix")),
         };
-        let database =
-            [path, options.db, "0"].into_iter().find(|db| !db.is_empty()).unwrap_or_default();
+        let database = options::one_database(path, options.db)?;
+        let database = if database.is_empty() { "0" } else { database };
         Ok(Self {
             login: login(user, password),
             database: database.parse().map_err(|_| invalid("has a database that is no number"))?,
@@ -133,7 +139,15 @@ impl Address {
                 .map(|service| (service, login(options.sentinel_user, options.sentinel_password))),
             tls: tls(scheme.starts_with("rediss"), &seeds, &options)?,
             seeds,
+            allows_eviction: options.allows_eviction,
+            waits_for_recovery: !options.skips_recovery_wait,
+            is_login_one_word: !credentials.is_empty() && !credentials.contains(':'),
         })
+    }
+
+    /// The seeds, to show.
+    pub(crate) fn hosts(&self) -> String {
+        Vec::from_iter(self.seeds.iter().map(ToString::to_string)).join(",")
     }
 
     /// The same for URLs that differ only in their login, or in the order of their seeds.
@@ -212,6 +226,10 @@ mod tests {
             ("rediss://a/#insecure", "as `ca=PATH`"),
             ("redis://a?ssl=true", "must start with rediss"),
             ("redis://a?password=x", "belongs before the host"),
+            ("redis://a/1?db=2", "two databases, 1 and 2"),
+            ("unix:///a?db=3&db=0", "two databases, 3 and 0"),
+            ("redis://a/1?db=one", "no number"),
+            ("redis://a?allow_eviction=maybe", "true or false"),
         ] {
             assert!(Address::parse(url).err().unwrap().to_string().contains(remedy), "{url}");
         }
@@ -228,6 +246,7 @@ mod tests {
     fn urls_are_read_as_people_type_them() {
         for (url, expected) in [
             ("redis://cache", "- - cache:6379 0"),
+            ("redis://cache/2?db=02&recovery_wait=False", "- - cache:6379 2"),
             (" VALKEY://cache:1/\n", "- - cache:1 0"),
             ("redis://pw@a:1, b/3", "- pw a:1,b:6379 3"),
             ("redis://me:p/a?s#s@w,o:rd%25@[::1]:7?db=2", "me p/a?s#s@w,o:rd% ::1:7 2"),

@@ -14,9 +14,20 @@ pub(super) struct Options<'a> {
     pub(super) sentinel_password: &'a str,
     /// Whether an option says that TLS is on, or off.
     pub(super) tls: Option<bool>,
+    pub(super) allows_eviction: bool,
+    pub(super) skips_recovery_wait: bool,
 }
 
-const OWN: [&str; 6] = ["db", "ca", "cert", "key", "sentinel_user", "sentinel_password"];
+const OWN: [&str; 8] = [
+    "db",
+    "ca",
+    "cert",
+    "key",
+    "sentinel_user",
+    "sentinel_password",
+    "allow_eviction",
+    "recovery_wait",
+];
 /// These tune another client's pool, timeouts or decoding, and mean nothing here.
 const IGNORED: [&str; 17] = [
     "client_name",
@@ -70,6 +81,26 @@ pub(super) fn skips_verification(option: &str) -> Failure {
     Failure::new(crate::FailureKind::Invalid, message)
 }
 
+/// A URL can name its database in the path and as an option. Where it does so twice, both must agree.
+pub(super) fn one_database<'a>(first: &'a str, second: &'a str) -> Result<&'a str, Failure> {
+    match (first.parse::<u32>(), second.parse::<u32>()) {
+        (Ok(first), Ok(second)) if first != second => {
+            Err(invalid(&format!("names two databases, {first} and {second}, and needs one")))
+        }
+        _ if first.is_empty() => Ok(second),
+        (Ok(_), Err(_)) if !second.is_empty() => Ok(second),
+        _ => Ok(first),
+    }
+}
+
+fn switch(name: &str, value: &str) -> Result<bool, Failure> {
+    match &*value.to_ascii_lowercase() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err(invalid(&format!("has the option {name}, which must be true or false"))),
+    }
+}
+
 impl<'a> Options<'a> {
     pub(super) fn parse(query: &'a str) -> Result<Self, Failure> {
         let mut options = Self::default();
@@ -78,7 +109,9 @@ impl<'a> Options<'a> {
             let is_on = ["true", "1", "yes", "required", "cert_required"]
                 .contains(&&*value.to_ascii_lowercase());
             match name {
-                "db" => options.db = value,
+                "db" => options.db = one_database(options.db, value)?,
+                "allow_eviction" => options.allows_eviction = switch(name, value)?,
+                "recovery_wait" => options.skips_recovery_wait = !switch(name, value)?,
                 "ca" | "ssl_ca_certs" => options.ca = value,
                 "cert" | "ssl_certfile" => options.cert = value,
                 "key" | "ssl_keyfile" => options.key = value,

@@ -24,7 +24,7 @@ fn the_handshake_takes_one_round_trip_and_a_server_400_ms_away_is_usable() {
         seen.lock().unwrap().push(toward);
         Verdict::Delay(Duration::from_millis(200))
     });
-    let gate = connect(&format!("{}/3", proxy.url().replace("//", "//:pw@")), 1, 10 * SHORT);
+    let gate = connect(&format!("{}&db=3", proxy.url().replace("//", "//:pw@")), 1, 10 * SHORT);
     let mut turns = turns.lock().unwrap().clone();
     turns.dedup();
     // The second is the first call.
@@ -125,17 +125,6 @@ fn a_connection_has_tcp_keepalive() {
         // Timer 2 of an established connection is the keepalive timer.
         rows.any(|row| row[2] == peer && row[3] == "01" && row[5].starts_with("02:"))
     });
-}
-
-#[test]
-fn a_replica_that_allows_writes_is_not_taken_for_the_primary() {
-    let primary = Server::start();
-    let replica = primary.replica();
-    replica.run("CONFIG SET replica-read-only no");
-    let alone = builder(1, LONG).response_timeout(SHORT).connect(replica.url()).blocking();
-    assert!(failure(alone, Unavailable).contains("it is a replica"));
-    connect(&format!("{},127.0.0.1:{}", replica.url(), primary.port()), 1, LONG);
-    assert_eq!(primary.ask::<usize>("DBSIZE"), 1);
 }
 
 #[test]
@@ -272,7 +261,7 @@ fn the_remedy_fits_the_fault() {
     assert!(
         remedy(server.url().replace("//", "//hasty:@")).contains("`+wait`, or ask for no replicas")
     );
-    assert!(remedy(server.url() + "/99").contains("another database than 99"));
+    assert!(remedy(server.bare_url() + "/99").contains("another database than 99"));
     assert!(
         remedy(format!("redis+sentinel://127.0.0.1:{}/main", server.port()))
             .contains("it is no sentinel")

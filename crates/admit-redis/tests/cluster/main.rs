@@ -6,6 +6,7 @@ mod history;
 mod leases;
 mod model;
 mod outages;
+mod recovery;
 mod restoring;
 mod storage;
 mod support;

@@ -109,7 +109,7 @@ fn the_short_path_stores_what_the_long_one_does() {
         .map(|part| std::fs::read_to_string(format!("src/protocol/lua/{part}.lua")).unwrap())
         .concat();
     let server = Server::start();
-    let mut redis = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+    let mut redis = redis::Client::open(server.bare_url()).unwrap().get_connection().unwrap();
     // The clock stands still, so that both gates see the same times.
     let script = script.replace("call('TIME')", "{ '1800000000', '5' }");
     let mut run = |name: &str, operations: &[&str]| {
@@ -117,7 +117,7 @@ fn the_short_path_stores_what_the_long_one_does() {
             ["gate", "tickets", "leases", "line", "ready", "granted", "usage", "turns", "shed"]
                 .map(|key| format!("{name}:{key}"));
         let reply: Vec<redis::Value> = redis::cmd("EVAL")
-            .arg((&script, 9, &keys, 1000, "7 4 2 0", operations))
+            .arg((&script, 9, &keys, 1000, 0, "7 4 2 0", operations))
             .query(&mut redis)
             .unwrap();
         let state: Vec<Option<String>> = server.ask(&format!("HMGET {name}:gate state own mixed"));
@@ -134,7 +134,7 @@ fn the_short_path_stores_what_the_long_one_does() {
         let (id, mode) = (rng.u8(..5), ["wait", "now", "last", "late"][rng.usize(..4)]);
         let operation = match rng.u8(..5) {
             0 | 1 => format!(
-                "ask\tc:{id}\t{mode}\t{}\t{}\t1\thost\t=label",
+                "ask\tc:{id}\t0\t{mode}\t{}\t{}\t1\thost\t=label",
                 rng.u8(1..4),
                 ["", "", "=a"][rng.usize(..3)]
             ),

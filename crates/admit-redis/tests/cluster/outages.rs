@@ -101,10 +101,27 @@ fn a_flushed_script_cache_and_a_full_memory_stop_nothing() {
 }
 
 #[test]
-fn a_policy_that_evicts_any_key_gets_a_warning_and_no_key_has_a_ttl() {
+fn a_server_that_may_evict_any_key_is_refused_unless_the_url_accepts_it() {
     let server = Server::with("maxmemory-policy allkeys-lru");
     let gate = connect(&server.url(), 1, LONG);
-    assert!(gate.warning().unwrap().contains("allkeys-lru"));
+    let permit = gate.acquire().blocking().unwrap();
+    assert_eq!(gate.warning(), None, "with no maxmemory, it evicts nothing");
+
+    server.run("CONFIG SET maxmemory 100mb");
+    let text = needs_person(&server.url());
+    assert!(text.contains("allkeys-lru") && text.contains("allow_eviction=true"), "{text}");
+    assert_eq!(connect(&(server.url() + "&allow_eviction=true"), 1, LONG).warning(), None);
+
+    // Work that is running goes on.
+    server.run("CLIENT KILL TYPE pubsub");
+    until(|| gate.warning().is_some_and(|warning| warning.contains("allkeys-lru")));
+    assert!(stats(&gate).in_use == 1 && !permit.is_lost());
+}
+
+#[test]
+fn no_key_has_a_ttl() {
+    let server = Server::start();
+    let gate = connect(&server.url(), 1, LONG);
     let _both = (gate.acquire_for("a").blocking(), queue(&gate, ClusterGate::acquire));
     assert!(server.ask::<String>("INFO keyspace").contains("keys=6,expires=0"));
 }

@@ -5,7 +5,7 @@ use std::{
 };
 
 use admit_redis::{Acquire, Builder, ClusterGate, Error, FailureKind, Reason, Request, Stats};
-pub(crate) use admit_testkit::{Proxy, Server, Toward, Verdict, until, within};
+pub(crate) use admit_testkit::{Proxy, SKIP_WAIT, Server, Toward, Verdict, until, within};
 
 pub(crate) const SHORT: Duration = Duration::from_secs(1);
 /// So long a lease that no renewal or expiry takes part in a test.
@@ -46,6 +46,14 @@ pub(crate) fn failure<T>(result: Result<T, impl Into<Error>>, kind: FailureKind)
         Err(Error::Failed(failure)) if failure.kind() == kind => failure.to_string(),
         other => panic!("expected {kind:?}, got {other:?}"),
     }
+}
+
+/// The message of a failure to connect that no fallback may hide.
+#[track_caller]
+pub(crate) fn needs_person(url: &str) -> String {
+    let failure = builder(1, LONG).response_timeout(2 * SHORT).connect(url).blocking().unwrap_err();
+    assert!(!failure.is_outage(), "{failure}");
+    failure.to_string()
 }
 
 #[track_caller]

@@ -72,8 +72,9 @@ fn a_self_signed_certificate_as_ca_trusts_exactly_that_certificate() {
 fn tls_on_one_side_only_is_pointed_out() {
     let (files, port) = (certificates(), free_port());
     let server = Server::with(&config(files.path(), "own", port, "no"));
-    assert!(refused(format!("redis://127.0.0.1:{port}")).contains("start the URL with rediss"));
-    let text = refused(format!(
+    let text = needs_person(&format!("redis://127.0.0.1:{port}"));
+    assert!(text.contains("start the URL with rediss"), "{text}");
+    let text = needs_person(&format!(
         "rediss://127.0.0.1:{}?ca={}/own.pem",
         server.port(),
         files.path().display()

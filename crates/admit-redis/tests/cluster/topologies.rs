@@ -74,15 +74,35 @@ fn a_sentinel_failover_keeps_what_a_replica_acknowledged() {
 }
 
 #[test]
-fn a_replica_admits_nobody_and_the_primary_beside_it_is_found() {
+fn a_replicas_address_needs_a_person_unless_it_was_just_the_primarys() {
     let primary = Server::start();
     let replica = primary.replica();
-    assert!(
-        failure(builder(1, LONG).connect(replica.url()).blocking(), Unavailable)
-            .contains("replica")
-    );
-    let gate = connect(&format!("{},127.0.0.1:{}", replica.url(), primary.port()), 1, LONG);
-    hands_off(&gate, &gate);
+    for is_read_only in ["yes", "no"] {
+        replica.run(&format!("CONFIG SET replica-read-only {is_read_only}"));
+        assert!(needs_person(&replica.url()).contains("it is a replica"));
+    }
+    let gate = builder(1, LONG).response_timeout(SHORT).connect(primary.url()).blocking().unwrap();
+    primary.run(&format!("REPLICAOF 127.0.0.1 {}", admit_testkit::free_port()));
+    let error = gate.try_acquire().blocking().unwrap_err();
+    assert!(error.is_outage() && error.to_string().contains("it is a replica"), "{error}");
+}
+
+#[test]
+fn hosts_that_are_not_one_cluster_are_refused() {
+    let ([a, b], ours, theirs) =
+        ([(); 2].map(|()| Server::start()), Server::cluster(), Server::cluster());
+    let url = |first: &Server, host: &str, second: &Server| {
+        format!("{},{host}:{}{SKIP_WAIT}", first.bare_url(), second.port())
+    };
+    for (first, second) in [(&a, &b), (&a, &ours[0]), (&ours[0], &a), (&ours[1], &theirs[1])] {
+        let text = needs_person(&url(first, "127.0.0.1", second));
+        assert!(text.contains("not the nodes of one Redis Cluster"), "{text}");
+        assert!(text.contains(&second.port().to_string()), "{text}");
+    }
+    failure(ClusterGate::names(url(&a, "127.0.0.1", &b)).blocking(), Unavailable);
+    assert!(ours.iter().chain(&theirs).chain([&a, &b]).all(|s| s.ask::<usize>("DBSIZE") == 0));
+    // The Cluster does not know its node by this name.
+    connect(&url(&ours[0], "localhost", &ours[1]), 1, LONG);
 }
 
 #[test]
@@ -112,6 +132,7 @@ fn passwords_and_acls_work_and_no_password_is_ever_shown() {
     }
     assert_eq!(server.ask::<usize>("DBSIZE"), 0);
     server.run(&format!("CONFIG SET requirepass {SECRET}"));
+    assert!(refused("least").contains("if it is a user, write USER:PASSWORD@"));
     for login in ["", ":s3cret", "least:s3cret"] {
         assert!(refused(login).contains("user and password"), "{}", refused(login));
     }
@@ -130,8 +151,9 @@ fn passwords_and_acls_work_and_no_password_is_ever_shown() {
 #[test]
 fn databases_and_sockets() {
     let server = Server::with("unixsocket socket");
-    let by_socket = connect(&format!("unix://{}/socket?db=3", server.dir().display()), 1, LONG);
-    hands_off(&by_socket, &connect(&format!("{}/3", server.url()), 9, LONG));
+    let by_socket =
+        connect(&format!("unix://{}/socket{SKIP_WAIT}&db=3", server.dir().display()), 1, LONG);
+    hands_off(&by_socket, &connect(&(server.url() + "&db=3"), 9, LONG));
     assert_eq!(server.ask::<usize>("DBSIZE"), 0);
 }
 

@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
--- Runs once on each connection, and returns whether the server has sharded channels. A script that
--- was denied a command half-way would leave half a change, so this asks for them all first. A
--- read-only replica or the wrong shard refuses to run it. ARGV[1] is the client's channel.
+-- Runs once on each connection, and returns whether the server has sharded channels and whether it
+-- has the gate. A script that was denied a command half-way would leave half a change, so this asks
+-- for them all first. A read-only replica or the wrong shard refuses to run it. ARGV[1] is the
+-- client's channel.
 
 for _, command in ipairs({ 'DEL key', 'EXISTS key', 'HDEL key a', 'HGET key a', 'HGETALL key', 'HINCRBY key a 1',
   'HLEN key', 'HMGET key a', 'HSCAN key 0', 'HSET key a b', 'HSETNX key a b', 'TIME',
@@ -18,4 +19,4 @@ local exists, is_allowed = pcall(redis.acl_check_cmd, 'SPUBLISH', ARGV[1], '')
 if exists and not is_allowed then
   return redis.error_reply("NOPERM this user may not run SPUBLISH on the gate's channels")
 end
-return exists and 1 or 0
+return { exists and 1 or 0, redis.call('EXISTS', KEYS[1]) }

@@ -140,7 +140,7 @@ local function settle()
     if counting then return false end
     rank('')
   end
-  while pinned or waiting > 0 and in_use < limit do
+  while not recovering and (pinned or waiting > 0 and in_use < limit) do
     local key, weight, id = front()
     local pin = fair == 1 and key and id .. '\t' .. key or false
     if not key or weight > limit - in_use then

@@ -12,14 +12,15 @@ local FEW = 200
 
 local expires = now + ARGV[1]
 
--- It has no number until it is stored.
-local function new_ticket(id, weight, key, note, priority)
-  return { id = id, number = 0, weight = weight + 0, since = now, token = 0, key = key, note = note,
-    priority = priority, slots = '' }
+-- While the gate recovers, a ticket gets back the number that it had. Otherwise it has none until it is stored.
+local function new_ticket(id, old_number, weight, key, note, priority)
+  return { id = id, number = recovering and old_number + 0 or 0, weight = weight + 0, since = now, token = 0,
+    key = key, note = note, priority = priority, slots = '' }
 end
 
 local function number(t)
-  if not t.state then last_ticket, t.number = last_ticket + 1, last_ticket + 1 end
+  if t.number == 0 then t.number = last_ticket + 1 end
+  last_ticket = math.max(last_ticket, t.number)
 end
 
 local function answer(t)
@@ -77,21 +78,23 @@ local operations = {}
 -- Arrives, keeps a place, or collects a grant. The mode is `wait`; `now`; `last`, when the wait is
 -- over; or `late`, when a permit would be of no use. A priority other than the normal one follows it.
 function operations.ask(words)
-  local id, mode, priority, weight, key, note = words:match('^([^\t]+)\t(%l+)([0-3]?)\t(%d+)\t([^\t]*)\t(.*)$')
+  local id, old_number, mode, priority, weight, key, note =
+    words:match('^([^\t]+)\t(%d+)\t(%l+)([0-3]?)\t(%d+)\t([^\t]*)\t(.*)$')
   local t = load(id)
   local is_new = not t
   if is_new then
     if obstacle then return obstacle end
+    if recovering and old_number == '0' then return 'recovering 0 0', true end
     if priority ~= '' and not is_upgraded and not call('HGET', GATE, 'mixed') then
       if not settled then return AGAIN end
       settings().set('upgrade now')
       settled = settle()
     end
-    t = new_ticket(id, weight, key, note, is_upgraded and tonumber(priority) or 1)
+    t = new_ticket(id, old_number, weight, key, note, is_upgraded and tonumber(priority) or 1)
     local reason = barred(key, t.weight) or (mode == 'late' and 'no_time')
     if reason then return refuse(t, reason) end
     local capped, full = is_capped(t), t.weight > limit - in_use or (waiting > 0 and (select(4, front()) or -1) >= t.priority)
-    if not (capped or full) and (settled or waiting == 0) then
+    if not (capped or full or recovering) and (settled or waiting == 0) then
       admit(t)
     elseif not settled and (mode ~= 'wait' or waiting >= max_waiting) then
       return AGAIN
@@ -117,21 +120,28 @@ end
 
 -- `promised` is when the holder was last told that its lease ends.
 function operations.renew(words)
-  local id, promised, rest = words:match('^([^\t]+)\t(%d+)\t(.*)$')
+  local id, old_number, promised, rest = words:match('^([^\t]+)\t(%d+)\t(%d+)\t(.*)$')
   local t = load(id)
   if t and t.state == 'held' then
     lease(id, expires)
     return answer(t), true
   end
   if (not t or t.state ~= 'revoked') and now < promised + 0 then
-    -- The server has forgotten a live holder. Its lease is lost, but counts while its work stops.
+    -- The server has forgotten a live holder.
     local weight, key, note, slots = rest:match('^(%d+)\t([^\t]*)\t([^\t]*\t[^\t]*\t[^\t]*)\t?(.*)$')
-    t = t or new_ticket(id, weight, key, note, 1)
+    t = t or new_ticket(id, old_number, weight, key, note, 1)
     if is_upgraded then
       t.slots = slots
       count_out(slots, 1)
     end
     number(t)
+    if recovering then
+      -- Nobody has been given its units.
+      move(t, 'held')
+      lease(id, expires)
+      return answer(t), true
+    end
+    -- Its lease is lost, but counts while its work stops.
     move(t, 'revoked')
     lease(id, promised + 0)
     withdrawing = '+inf'
@@ -187,7 +197,7 @@ function operations.read(what)
 end
 
 -- Nothing rolls back, so whatever can be checked is checked before the first write.
-local known, more = ARGV[2]:match('^(%d+) %d+ %d+ [01]( ?)')
+local known, more = ARGV[3]:match('^(%d+) %d+ %d+ [01]( ?)')
 local is_new = not stored[1] and call('EXISTS', GATE) == 0
 if is_new then
   if not known then return redis.error_reply('NOGATE none') end
@@ -201,17 +211,18 @@ if present ~= count_keys() then
   -- UNLINK frees large keys in the background, but a user need not be allowed it.
   if type(redis.pcall('UNLINK', unpack(KEYS, 2))) == 'table' then call('DEL', unpack(KEYS, 2)) end
   in_use, tickets, waiting, earliest, present, sweep, keyless, out = 0, 0, 0, NEVER, 0, '', 0, {}
+  -- A builder's settings have the stamp 0. Any other caller has seen the gate before.
+  if ARGV[2] ~= '0' and not (is_new and known == '0') then recovering = format('%d', now + ARGV[2]) end
 end
 -- An older client has taken a ticket since this script last ran.
 if not is_upgraded and last_ticket ~= (stored[5] or 0) + 0 then call('HSET', GATE, 'mixed', format('%d', last_ticket)) end
 if known then
-  -- No gate leaves format 2, so one that seems to have was lost. A builder's settings have the stamp 0.
   local knows_2, stamp = more ~= '', known + 0
-  if stamp > changed and (knows_2 or not is_upgraded) or stamp > 0 and knows_2 and not is_upgraded then
+  if stamp > changed and (knows_2 or not is_upgraded) then
     local settings = settings()
     obstacle = knows_2 and settings.obstacle()
     if not obstacle then
-      local new = settings.read_known(ARGV[2])
+      local new = settings.read_known(ARGV[3])
       if not new then return redis.error_reply('NOSETTINGS send them whole') end
       settings.apply(new, stamp > 0 and stamp or micros)
     end
@@ -222,13 +233,13 @@ local reply, had_waiters, has_caught_up = { false }, waiting > 0, false
 local function catch_up()
   if not has_caught_up then has_caught_up, settled = true, expire() and settle() end
 end
-for n = 3, #ARGV do
+for n = 4, #ARGV do
   local verb, words = ARGV[n]:match('^(%l+)\t(.*)$')
   -- Renewals lead a call, and come before all other work. A lease that is renewed late has still
   -- counted all along, and its holder judges by its own clock whether it was in time.
   if verb ~= 'renew' then catch_up() end
   local answer, makes_no_room = operations[verb](words)
-  reply[n - 1] = answer
+reply[n - 2] = answer
   if has_caught_up and settled and not makes_no_room then settled = settle() end
 end
 catch_up()
@@ -253,10 +264,11 @@ end
 for client, serials in pairs(news) do
   redis.pcall('SPUBLISH', GATE:sub(1, -5) .. 'wake:' .. client, serials)
 end
-reply[1] = format('%d %d %d %d %d %d %d', now, earliest + 1, settled and 1 or 0, changed, limit, per_key, closed)
+local next_change = math.min(earliest, tonumber(recovering) or NEVER) + 1
+reply[1] = format('%d %d %d %d %d %d %d', now, next_change, settled and 1 or 0, changed, limit, per_key, closed)
 if is_upgraded then
   reply[1] = reply[1] .. ' v2'
-  if tonumber(ARGV[2]:match('^(%d+)[%d ]* v2')) ~= changed then
+  if tonumber(ARGV[3]:match('^(%d+)[%d ]* v2')) ~= changed then
     local all = settings().current()
     reply[1] = reply[1] .. format('\n%d %d\n', fair, max_waiting) .. all.slots .. all.keys
   end

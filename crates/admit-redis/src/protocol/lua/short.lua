@@ -2,25 +2,25 @@
 -- The gate's script is this file, store.lua, order.lua, line.lua, settings.lua and operations.lua, joined.
 -- A server that is out of memory must still release, hence the flag. docs/formats.md has the layout of the keys.
 --
--- ARGV is the lease in milliseconds; the settings that the caller knows, as stored.rs writes them; and
--- then one text for each operation, with tabs between its words. The reply is a header, and then an
--- answer to each operation.
+-- ARGV is the lease, and how long a restored gate waits for its tickets, both in milliseconds; the
+-- settings that the caller knows, as stored.rs writes them; and then one text for each operation, with
+-- tabs between its words. The reply is a header, and then an answer to each operation.
 
 local GATE, TICKETS, LEASES, LINE, READY, GRANTED, USAGE, TURNS, SHED = unpack(KEYS)
 local call, format = redis.call, string.format
 
 -- Each command that a script runs costs more than the rest of its work, so all that every call needs
--- is in one field, `state`. `withdrawing` and `told` are mostly absent.
-local stored = call('HMGET', GATE, 'format', 'state', 'withdrawing', 'told', 'own')
+-- is in one field, `state`. `withdrawing`, `told` and `recovering` are mostly absent.
+local stored = call('HMGET', GATE, 'format', 'state', 'withdrawing', 'told', 'own', 'recovering')
 
 -- Lua makes every function of a script anew on each call, which takes as long as a simple call's work.
 -- So the commonest calls are answered first: one request with no key, or one release of such a permit,
 -- in format 1, where nobody waits and the caller knows the settings. The other files would do just the same.
-if #ARGV == 3 and stored[1] == '1' and stored[2] and not stored[3] then
+if #ARGV == 4 and stored[1] == '1' and stored[2] and not stored[3] and not stored[6] then
   local settings, limit, in_use, tickets, admitted, last_ticket, last_token, earliest, present =
     stored[2]:match('^(%d+ (%d+) %d+ 0) (%d+) (%d+) 0 (%d+) (%d+) (%d+) (%d+) (%d) $')
-  local id, mode, weight, note = ARGV[3]:match('^ask\t([^\t]+)\t(%l+)\t(%d+)(\t\t.*)$')
-  if settings == ARGV[2] and id and mode ~= 'late' and stored[5] == last_ticket and weight + 0 <= limit - in_use then
+  local id, mode, weight, note = ARGV[4]:match('^ask\t([^\t]+)\t%d+\t(%l+)\t(%d+)(\t\t.*)$')
+  if settings == ARGV[3] and id and mode ~= 'late' and stored[5] == last_ticket and weight + 0 <= limit - in_use then
     local clock = call('TIME')
     local micros = clock[1] * 1000000 + clock[2]
     local now = (micros - micros % 1000) / 1000
@@ -33,8 +33,8 @@ if #ARGV == 3 and stored[1] == '1' and stored[2] and not stored[3] then
         admitted + 1, number, token, earliest, tickets == '0' and '2' or present), 'own', format('%d', number))
       return { format('%d %d 1 %s', now, earliest + 1, settings), format('held %d %d', number, token) }
     end
-  elseif settings == ARGV[2] and not id and present == '2' then
-    id = ARGV[3]:match('^leave\t([^\t]+)\treleased$')
+  elseif settings == ARGV[3] and not id and present == '2' then
+    id = ARGV[4]:match('^leave\t([^\t]+)\treleased$')
     weight = id and (call('HGET', TICKETS, id) or ''):match('^held\t%d+\t(%d+)\t%d+\t%d+\t\t')
     if weight and call('ZREM', LEASES, id) == 1 then
       call('HDEL', TICKETS, id)

@@ -18,6 +18,8 @@ local sweep -- where in LINE a change of settings has yet to be applied from, or
 local withdrawing = stored[3]
 -- Set while some waiter may not know of a lease that ends soon. It is the last waiter that was told.
 local told = stored[4]
+-- After a loss of data, the time until which nobody is admitted, so that old tickets can return.
+local recovering = stored[6] and now < stored[6] + 0 and stored[6]
 local is_shortened = false -- whether this call has made such a lease
 
 -- The words of `order`, which only format 2 has. Format 1 is the case of these values.
@@ -55,6 +57,7 @@ local function save_state()
   save_field('format', stored[1], is_upgraded and '2' or '1')
   save_field('withdrawing', stored[3], withdrawing)
   save_field('told', stored[4], told)
+  save_field('recovering', stored[6], recovering)
   call('HSET', GATE, 'state', format('%d %d %d %d %d %d %d %d %d %d %d %d ', changed, limit, per_key, closed,
     in_use, tickets, waiting, admitted, last_ticket, last_token, earliest, present) .. sweep, 'own', format('%d', last_ticket))
   if is_upgraded then
