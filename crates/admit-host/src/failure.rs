@@ -32,7 +32,16 @@ pub(crate) fn io_failure(action: &str, path: &Path, error: impl Into<io::Error>)
 
 /// Whether a failure came from a lack of permission.
 pub(crate) fn is_denied(failure: &Failure) -> bool {
-    failure.source().and_then(|source| source.downcast_ref()).is_some_and(lacks_permission)
+    cause(failure).is_some_and(lacks_permission)
+}
+
+/// Whether a failure came from a file that exists already.
+pub(crate) fn is_name_taken(failure: &Failure) -> bool {
+    cause(failure).is_some_and(|error| error.kind() == ErrorKind::AlreadyExists)
+}
+
+fn cause(failure: &Failure) -> Option<&io::Error> {
+    failure.source()?.downcast_ref()
 }
 
 fn lacks_permission(error: &io::Error) -> bool {

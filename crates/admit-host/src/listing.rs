@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, io};
 
+use rustix::fs::FileType;
+
 use crate::{gate_dir::GateDir, index::Index, ticket::Ticket};
 
 pub(crate) struct Listing {
@@ -16,12 +18,17 @@ impl Listing {
     pub(crate) fn read(dir: &GateDir) -> io::Result<Self> {
         let (mut tickets, mut notes) = (Vec::new(), HashMap::new());
         let (mut leftovers, mut damaged) = (Vec::new(), None);
+        let is_empty = |name: &str| dir.read(name).is_ok_and(|text| text.is_empty());
         for (name, kind) in dir.list()? {
             if let Some(number) = Ticket::number_of_note(&name) {
                 notes.insert(number, name);
             } else if Ticket::is_pipe_name(&name) {
                 match Ticket::parse(&name) {
-                    _ if kind != rustix::fs::FileType::Fifo => {}
+                    // A copy of a directory has empty files in place of its pipes.
+                    Some(_) if kind == FileType::RegularFile && is_empty(&name) => {
+                        leftovers.push(name);
+                    }
+                    _ if kind != FileType::Fifo => {}
                     Some(ticket) => tickets.push(ticket),
                     None => damaged = Some(name),
                 }

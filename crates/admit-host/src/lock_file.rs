@@ -114,7 +114,7 @@ impl Header {
         [self.generation, self.last_ticket, self.stats.admitted].map(u64::to_le_bytes)
     }
 
-    /// Stores the counters alone. With a new `last_ticket`, that makes the stored index void.
+    /// Stores the counters alone. A new ticket or admission among them makes the stored index void.
     pub(crate) fn write(&self, file: &File) -> io::Result<()> {
         let Self {
             last_ticket,

@@ -32,10 +32,7 @@ impl OwnedTicket {
         label: Option<&str>,
     ) -> Result<Self, Failure> {
         let dir = gate.protect(transaction.dir()).map_err(|error| gate.failure(error))?;
-        let pipe = transaction.create(&ticket, label).map_err(|error| {
-            let _ = dir.delete(&ticket);
-            gate.failure(error)
-        })?;
+        let pipe = transaction.create(&ticket, label).map_err(|error| gate.failure(error))?;
         Ok(Self { gate: Arc::clone(gate), dir, ticket, pipe, pid: std::process::id() })
     }
 
@@ -51,13 +48,14 @@ impl OwnedTicket {
         transaction: &mut Transaction<'_>,
     ) -> Result<Vec<String>, Failure> {
         let held = Ticket { held: true, ..self.ticket.clone() };
-        let rename =
-            |slots| self.dir.rename(&self.ticket.pipe_name(), &held.pipe_name()).map(|()| slots);
-        let slots = transaction.admit(&self.ticket, true).and_then(rename).map_err(|error| {
+        let admitted = transaction.admit(&self.ticket, true).and_then(|slots| {
+            transaction.rename_to_held(&self.ticket, &held)?;
+            Ok(slots)
+        });
+        let slots = admitted.map_err(|error| {
             transaction.index.mark_waiting(held.number);
             self.gate.failure(error)
         })?;
-        transaction.header.stats.admitted += 1;
         self.ticket = held;
         Ok(slots)
     }

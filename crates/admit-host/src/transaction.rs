@@ -47,6 +47,8 @@ pub(crate) struct Transaction<'a> {
     lock: Lock,
     pub(crate) settings: Settings,
     pub(crate) index: Index,
+    /// Whether the index was read from the lock file, and not from the directory.
+    is_index_stored: bool,
     pub(crate) header: Header,
 }
 
@@ -56,16 +58,10 @@ impl<'a> Transaction<'a> {
         let settings = settings.ok_or_else(|| gate.unreadable(&lock.dir))?;
         gate.last_limit.store(settings.limit, Relaxed);
         let header = Header::read(&lock.file).map_err(|error| gate.failure(error))?;
-        let index = match header.read_index(&lock.file) {
-            Some(index) => index,
-            None => match list(gate, &lock.dir)? {
-                (index, None) => index,
-                (_, Some(name)) => {
-                    return Err(Failure::damaged(&gate.name, format!("{name:?} is no ticket")));
-                }
-            },
-        };
-        Ok(Self { gate, lock, settings, index, header })
+        let stored = header.read_index(&lock.file);
+        let is_index_stored = stored.is_some();
+        let index = stored.map_or_else(|| list_undamaged(gate, &lock.dir), Ok)?;
+        Ok(Self { gate, lock, settings, index, is_index_stored, header })
     }
 
     /// For removing a gate, which must work on a damaged one too.
@@ -74,7 +70,22 @@ impl<'a> Transaction<'a> {
         let settings = settings.unwrap_or(Settings::new(0, 0, true));
         let header = Header::read(&lock.file).map_err(|error| gate.failure(error))?;
         let (index, _) = list(gate, &lock.dir)?;
-        Ok(Self { gate, lock, settings, index, header })
+        Ok(Self { gate, lock, settings, index, is_index_stored: false, header })
+    }
+
+    /// Whether a power cut may have left the stored index older than the directory. No ticket
+    /// survives one, so a single live ticket shows that there has been none.
+    pub(crate) fn may_be_stale(&self) -> bool {
+        let is_alive = |ticket| matches!(pipe::probe(self.dir(), &ticket), Life::Alive(_));
+        self.is_index_stored && !self.index.iter().any(is_alive)
+    }
+
+    /// Replaces the index with what the directory has.
+    pub(crate) fn rebuild_index(&mut self) -> Result<(), Failure> {
+        // If the listing fails, no index may be stored.
+        (self.index, self.is_index_stored) = (Index::default(), false);
+        self.index = list_undamaged(self.gate, self.dir())?;
+        Ok(())
     }
 
     pub(crate) fn dir(&self) -> &GateDir {
@@ -174,6 +185,8 @@ impl<'a> Transaction<'a> {
     }
 
     /// Writes the files of a ticket that was [considered](Self::consider), and returns its pipe.
+    ///
+    /// If that fails, it leaves none of its own files, and deletes none that were there before.
     pub(crate) fn create(
         &mut self,
         ticket: &Ticket<'_>,
@@ -182,8 +195,32 @@ impl<'a> Transaction<'a> {
         self.header.note_ticket(ticket.number);
         // First, so that no crash lets a number be used twice, or hides a ticket from the index.
         self.header.write(&self.lock.file)?;
-        self.dir().create_file(&ticket.note_name(), &Note::text_for(label))?;
-        self.dir().create_pipe(&ticket.pipe_name())
+        let (dir, note, pipe) = (self.dir(), ticket.note_name(), ticket.pipe_name());
+        let undo = |name: &str, error: &io::Error| {
+            if error.kind() != ErrorKind::AlreadyExists {
+                let _ = dir.unlink(name);
+            }
+        };
+        dir.create_file(&note, &Note::text_for(label)).inspect_err(|error| undo(&note, error))?;
+        dir.create_pipe(&pipe).inspect_err(|error| {
+            undo(&pipe, error);
+            let _ = dir.unlink(&note);
+        })
+    }
+
+    /// Counts the admission of a waiter, and makes its pipe show that it holds.
+    pub(crate) fn rename_to_held(
+        &mut self,
+        waiter: &Ticket<'_>,
+        holder: &Ticket<'_>,
+    ) -> io::Result<()> {
+        self.header.stats.admitted += 1;
+        // The new count makes the stored index void. If that index outlived the rename, others
+        // would look for the pipe under its old name, and take the holder for gone.
+        self.header
+            .write(&self.lock.file)
+            .and_then(|()| self.dir().rename(&waiter.pipe_name(), &holder.pipe_name()))
+            .inspect_err(|_| self.header.stats.admitted -= 1)
     }
 
     /// Makes a ticket a holder in memory, and wakes those whom that concerns. It returns the names of its
@@ -265,7 +302,8 @@ impl<'a> Transaction<'a> {
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         self.header.pinned = if self.settings.fair { self.line().whole().pin() } else { 0 };
-        // A count that cannot be stored is no reason to fail what was counted.
+        // Whatever added a ticket or a holder has made the stored index void already, so a failure
+        // here costs only counts and turns.
         let _ = self.header.commit(&self.lock.file, &self.index, self.settings.is_upgraded);
         if self.index.len() == 0 {
             self.lock.dir.touch_settings();
@@ -278,6 +316,13 @@ fn read_settings(gate: &GatePath, dir: &GateDir) -> Result<Option<Settings>, Fai
         Ok(text) => settings::parse(&gate.name, &text),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(gate.failure(error)),
+    }
+}
+
+fn list_undamaged(gate: &GatePath, dir: &GateDir) -> Result<Index, Failure> {
+    match list(gate, dir)? {
+        (index, None) => Ok(index),
+        (_, Some(name)) => Err(Failure::damaged(&gate.name, format!("{name:?} is no ticket"))),
     }
 }
 

@@ -16,6 +16,7 @@ use admit::{
 
 use crate::{
     Error, Failure, FailureKind, MAX_TICKETS, Permit, Reason, Refusal,
+    failure::is_name_taken,
     gate_path::GatePath,
     lock::{LOCK_TIMEOUT, Lock, lock, lock_timeout},
     owned_ticket::OwnedTicket,
@@ -27,6 +28,8 @@ use crate::{
 
 /// How soon a waiter tries again after it could not use the gate.
 pub(crate) const RETRY: Duration = Duration::from_millis(500);
+/// How often an arrival takes another number, if a file has the name that its ticket needs.
+const NAME_RETRIES: usize = 8;
 
 pub(crate) struct Waiter {
     pub(crate) gate: Arc<GatePath>,
@@ -93,32 +96,22 @@ impl Waiter {
         if self.terms.priority != Priority::Normal && !transaction.settings.is_upgraded {
             self.upgrade_or_warn(&mut transaction)?;
         }
-        let (mut ticket, mut slots) = (transaction.consider(&self.terms), Vec::new());
-        let entered = self.judge_arrival(&mut transaction, &ticket).and_then(|admitted| {
-            if admitted {
-                slots =
-                    transaction.admit(&ticket, false).map_err(|error| self.gate.failure(error))?;
-                ticket.held = true;
-            } else if transaction.settings.fair
-                || transaction.settings.is_upgraded
-                    && transaction.index.waiters().any(|other| other.priority < ticket.priority)
-            {
-                transaction.wake_first();
+        if transaction.may_be_stale() {
+            transaction.rebuild_index()?;
+        }
+        let mut retries = 0..NAME_RETRIES;
+        let (owned, slots) = loop {
+            match self.enter(&mut transaction) {
+                // The directory has files that the index does not know. Each try has a new number.
+                Err(Error::Failed(failure))
+                    if is_name_taken(&failure) && retries.next().is_some() =>
+                {
+                    transaction.rebuild_index()?;
+                }
+                entered => break entered?,
             }
-            Ok(OwnedTicket::create(
-                &self.gate,
-                &mut transaction,
-                ticket.clone(),
-                self.terms.label.as_deref(),
-            )?)
-        });
-        let owned = entered.inspect_err(|error| {
-            transaction.index.remove(&[ticket.number]);
-            error
-                .refusal()
-                .iter()
-                .for_each(|r| transaction.header.stats.add_refused(r.reason(), 1));
-        })?;
+        };
+        let ticket = owned.ticket.clone();
         if ticket.held {
             transaction.header.stats.admitted += 1;
             return Ok(Step::Admitted(Permit::new(owned, false, slots)));
@@ -135,6 +128,40 @@ impl Waiter {
         };
         watch.update(&transaction, &ticket);
         Ok(self.stay(owned, watch))
+    }
+
+    /// Gives an arrival its ticket and, if it is admitted, the names of its units.
+    fn enter(
+        &self,
+        transaction: &mut Transaction<'_>,
+    ) -> Result<(OwnedTicket, Vec<String>), Error> {
+        let (mut ticket, mut slots) = (transaction.consider(&self.terms), Vec::new());
+        let entered = self.judge_arrival(transaction, &ticket).and_then(|admitted| {
+            if admitted {
+                slots =
+                    transaction.admit(&ticket, false).map_err(|error| self.gate.failure(error))?;
+                ticket.held = true;
+            } else if transaction.settings.fair
+                || transaction.settings.is_upgraded
+                    && transaction.index.waiters().any(|other| other.priority < ticket.priority)
+            {
+                transaction.wake_first();
+            }
+            Ok(OwnedTicket::create(
+                &self.gate,
+                transaction,
+                ticket.clone(),
+                self.terms.label.as_deref(),
+            )?)
+        });
+        let owned = entered.inspect_err(|error| {
+            transaction.index.remove(&[ticket.number]);
+            error
+                .refusal()
+                .iter()
+                .for_each(|r| transaction.header.stats.add_refused(r.reason(), 1));
+        })?;
+        Ok((owned, slots))
     }
 
     fn upgrade_or_warn(&self, transaction: &mut Transaction<'_>) -> Result<(), Failure> {
@@ -179,15 +206,21 @@ impl Waiter {
             }
             verdict => verdict,
         }?;
+        let find_victim = |transaction: &Transaction<'_>, admitted: bool| {
+            let may_overflow =
+                !admitted && transaction.index.len() > transaction.settings.max_waiting;
+            may_overflow.then(|| transaction.line().whole().victim()).flatten()
+        };
+        if transaction.index.len() <= MAX_TICKETS && find_victim(transaction, admitted).is_none() {
+            return Ok(admitted);
+        }
+        // A dead ticket takes up room wherever it stands, so all are checked before a refusal.
+        let admitted = verdict(transaction, Probe::Everyone)??;
         if transaction.index.len() > MAX_TICKETS {
             return Err(Refusal::new(Reason::QueueFull, false).into());
         }
-        if admitted || transaction.index.len() <= transaction.settings.max_waiting {
+        let Some((victim, key_limited)) = find_victim(transaction, admitted) else {
             return Ok(admitted);
-        }
-        // Nobody may be watching the waiter ahead of the arrival, but that one has just been checked.
-        let Some((victim, key_limited)) = transaction.line().whole().victim() else {
-            return Ok(false);
         };
         let refusal = Refusal::new(Reason::QueueFull, false).with_key_limited(key_limited);
         if victim.number == ticket.number {

@@ -13,5 +13,6 @@ mod recipes;
 mod safety;
 mod slots;
 mod stopping;
+mod storage;
 mod support;
 mod upgrading;
