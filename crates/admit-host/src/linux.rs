@@ -8,6 +8,7 @@ use std::{
     process::Command,
 };
 
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use procfs_core::{FromRead, LockKind, LockType, Locks, process::Stat};
 use rustix::{
     fs::{Mode, OFlags},
@@ -43,7 +44,11 @@ pub(crate) fn bind_to_ticket(command: &mut Command, inherited: [OwnedFd; 2], mut
         };
         let length = prefix.len() + rustix::io::read(stat, &mut line[prefix.len()..])?;
         make_one_line(&mut line[prefix.len()..length]);
-        note.write_all(&line[..length])
+        // Past `ulimit -f`, the signal would look like the job's own end. After a failed write it
+        // stays blocked, so that the child lives to report the error.
+        let mask = SigSet::from(Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        note.write_all(&line[..length])?;
+        Ok(mask.thread_set_mask()?)
     };
     // SAFETY: there is no safe way to run code between fork and exec. The closure makes system
     // calls on memory that it owns, and neither allocates nor locks.
