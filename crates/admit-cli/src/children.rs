@@ -36,7 +36,8 @@ fn list() -> Vec<Pid> {
     if is_ours { children_of(getpid()) } else { Vec::new() }
 }
 
-fn children_of(parent: Pid) -> Vec<Pid> {
+/// The children of a process, from the oldest to the latest that it has started or adopted.
+pub(crate) fn children_of(parent: Pid) -> Vec<Pid> {
     let entries = |path: &str| fs::read_dir(path).into_iter().flatten().flatten();
     let pid = |text: &str| text.parse().ok().map(Pid::from_raw);
     if fs::exists("/proc/thread-self/children").unwrap_or(false) {

@@ -17,6 +17,7 @@ const LEAST_TIMEOUT: Duration = Duration::from_millis(750);
 /// The time that a server is given for a reading that is only shown.
 const BRIEF: Duration = Duration::from_millis(250);
 
+#[derive(Clone)]
 pub(crate) enum Gate {
     Host(HostGate),
     Cluster { gate: ClusterGate, url: String, timeout: Duration },
@@ -84,7 +85,14 @@ impl Gate {
         }
     }
 
-    /// Tells this gate from others of its name.
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Host(gate) => gate.name(),
+            Self::Cluster { gate, .. } => gate.name(),
+        }
+    }
+
+    /// Tells this gate from others of its name. A cluster gate has one for each of its URLs.
     pub(crate) fn identity(&self) -> String {
         match self {
             Self::Host(gate) => {

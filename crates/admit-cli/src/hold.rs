@@ -19,6 +19,7 @@ use crate::{
     Result,
     args::Request,
     gate::{Gate, Permit},
+    nesting,
     request::{self, Purpose},
     scope::Scope,
     screen::notice,
@@ -37,10 +38,10 @@ pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
             input_closed.as_mut().await;
             Ok(None)
         };
-        let permit =
-            until_signal(async { gate.acquire(terms).await.map(Some) }.or(gives_up), || {
-                gate.flush()
-            })??;
+        let permit = until_signal(
+            async { nesting::acquire(gate, terms).await.map(Some) }.or(gives_up),
+            || gate.flush(),
+        )??;
         Ok(permit.or_else(|| {
             notice(format_args!(
                 "{}: gave up the wait, since standard input was closed",

@@ -15,7 +15,7 @@ The directory in which host gates are stored.
 The URL of a Redis or Valkey server. If it is set, admit uses the cluster gates on that server.
 .TP
 .B ADMIT_HELD
-admit sets this for each job. A nested run reads it, and fails if it could only wait for its own ancestor.
+admit sets this for each job. A nested run reads it, and fails if its wait is a deadlock.
 .TP
 .B ADMIT_TICKET, ADMIT_WEIGHT
 admit sets these to the job's ticket number and its weight.

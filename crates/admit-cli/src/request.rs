@@ -1,9 +1,6 @@
 //! Getting a permit for `run` or `hold`, and telling the user how that goes.
 
-use std::{
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+use std::{process::ExitCode, time::Instant};
 
 use admit::{
     __private::{Change, Upgrade, priority_warning},
@@ -131,9 +128,7 @@ fn prepare(
             }
         }
     }
-    if !terms.no_wait && options.timeout != Some(Duration::ZERO) {
-        nesting::check(gate, name, &terms)?;
-    }
+    terms.parent = nesting::find_parent(gate)?;
     Ok(terms)
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn run(scope: &Scope, Run { request, slot_env, command: job }: Run) -
         return Ok(ExitCode::from(127));
     }
     let purpose = Purpose { label: label(&job[0]), slot_env: slot_env.as_deref() };
-    let wait = |gate: &Gate, terms| gate.acquire_blocking(terms).map(Some);
+    let wait = |gate: &Gate, terms| nesting::acquire_blocking(gate, terms).map(Some);
     let (gate, permit) = match request::admit(scope, &request, purpose, wait)? {
         Ok(admitted) => admitted,
         Err(code) => return Ok(code),

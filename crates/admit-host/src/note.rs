@@ -1,19 +1,22 @@
 //! The file beside a ticket's pipe, which says whose it is.
 
+use admit::scope::Terms;
+
 use crate::{gate_dir::GateDir, ticket::Ticket};
 
 /// The first release writes no such line, and ignores it.
 const KNOWS_FORMAT_2: &str = "knows 2";
 
-/// Lines for the PID, the user and the label, and then one for each job. No admission depends on it while
+/// Lines for the PID, the user, the parent and the label, and then one for each job. No admission depends on it while
 /// the pipe has a reader.
 pub(crate) struct Note(String);
 
 impl Note {
-    pub(crate) fn text_for(label: Option<&str>) -> String {
+    pub(crate) fn text_for(terms: &Terms) -> String {
         let (pid, user) = (std::process::id(), rustix::process::geteuid().as_raw());
-        let label = label.map_or(String::new(), |label| format!("label {label}"));
-        format!("pid {pid}\nuser {user}\n{KNOWS_FORMAT_2}\n{label}")
+        let parent = terms.parent.map_or(String::new(), |parent| format!("parent {parent}\n"));
+        let label = terms.label.as_ref().map_or(String::new(), |label| format!("label {label}"));
+        format!("pid {pid}\nuser {user}\n{KNOWS_FORMAT_2}\n{parent}{label}")
     }
 
     /// Returns `None` if the ticket has just left.
@@ -36,6 +39,10 @@ impl Note {
 
     pub(crate) fn user(&self) -> Option<u32> {
         self.field("user ")?.parse().ok()
+    }
+
+    pub(crate) fn parent(&self) -> Option<u64> {
+        self.field("parent ")?.parse().ok()
     }
 
     pub(crate) fn label(&self) -> Option<&str> {

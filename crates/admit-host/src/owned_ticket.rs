@@ -2,6 +2,7 @@
 
 use std::{os::fd::OwnedFd, sync::Arc};
 
+use admit::scope::Terms;
 use rustix::fs::fstat;
 
 use crate::{
@@ -29,10 +30,10 @@ impl OwnedTicket {
         gate: &Arc<GatePath>,
         transaction: &mut Transaction<'_>,
         ticket: Ticket<'static>,
-        label: Option<&str>,
+        terms: &Terms,
     ) -> Result<Self, Failure> {
         let dir = gate.protect(transaction.dir()).map_err(|error| gate.failure(error))?;
-        let pipe = transaction.create(&ticket, label).map_err(|error| gate.failure(error))?;
+        let pipe = transaction.create(&ticket, terms).map_err(|error| gate.failure(error))?;
         Ok(Self { gate: Arc::clone(gate), dir, ticket, pipe, pid: std::process::id() })
     }
 

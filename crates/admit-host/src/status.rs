@@ -143,6 +143,7 @@ fn add_details(
         User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name)
     };
     (entry.pid, entry.label) = (note.pid(), note.label().map(String::from));
+    entry.parent = note.parent();
     entry.user = note.user().map(|id| users.entry(id).or_insert_with_key(name).clone());
     // A wake-up changes a waiter's pipe, and a job changes a holder's note.
     entry.age = dir.age(&if ticket.held { ticket.pipe_name() } else { ticket.note_name() });

@@ -187,11 +187,7 @@ impl<'a> Transaction<'a> {
     /// Writes the files of a ticket that was [considered](Self::consider), and returns its pipe.
     ///
     /// If that fails, it leaves none of its own files, and deletes none that were there before.
-    pub(crate) fn create(
-        &mut self,
-        ticket: &Ticket<'_>,
-        label: Option<&str>,
-    ) -> io::Result<OwnedFd> {
+    pub(crate) fn create(&mut self, ticket: &Ticket<'_>, terms: &Terms) -> io::Result<OwnedFd> {
         self.header.note_ticket(ticket.number);
         // First, so that no crash lets a number be used twice, or hides a ticket from the index.
         self.header.write(&self.lock.file)?;
@@ -201,7 +197,7 @@ impl<'a> Transaction<'a> {
                 let _ = dir.unlink(name);
             }
         };
-        dir.create_file(&note, &Note::text_for(label)).inspect_err(|error| undo(&note, error))?;
+        dir.create_file(&note, &Note::text_for(terms)).inspect_err(|error| undo(&note, error))?;
         dir.create_pipe(&pipe).inspect_err(|error| {
             undo(&pipe, error);
             let _ = dir.unlink(&note);

@@ -147,12 +147,7 @@ impl Waiter {
             {
                 transaction.wake_first();
             }
-            Ok(OwnedTicket::create(
-                &self.gate,
-                transaction,
-                ticket.clone(),
-                self.terms.label.as_deref(),
-            )?)
+            Ok(OwnedTicket::create(&self.gate, transaction, ticket.clone(), &self.terms)?)
         });
         let owned = entered.inspect_err(|error| {
             transaction.index.remove(&[ticket.number]);

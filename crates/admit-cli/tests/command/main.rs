@@ -7,6 +7,7 @@ mod holding;
 mod jobs;
 mod leases;
 mod messages;
+mod nesting;
 mod operating;
 mod order;
 mod recipes;

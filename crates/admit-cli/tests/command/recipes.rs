@@ -23,6 +23,7 @@ in_each_scope!(
     a_time_limit_on_the_run_ends_the_job,
     make_is_told_its_weight,
     a_nested_job_holds_both_gates,
+    a_follow_up_runs_after_its_job,
     the_context_manager_holds_a_permit,
     the_examples_of_order_set_what_they_say,
     the_upgrade_fails_until_the_old_job_is_done
@@ -125,6 +126,17 @@ fn a_nested_job_holds_both_gates(site: &Site) {
     program(site, "train", "admit status");
     let text = expect(0, &mut shell(site, recipe("Take permits of two gates")));
     assert!(text.contains("1 of 2 in use") && text.contains("8Gi of 64Gi in use"), "{text}");
+}
+
+fn a_follow_up_runs_after_its_job(site: &Site) {
+    program(site, "publish", "echo published");
+    program(
+        site,
+        "build",
+        &format!("{}\necho built", recipe("Start a run from a job on the same gate")),
+    );
+    let text = expect(0, &mut shell(site, "admit run builds -j 1 -- ./build"));
+    assert_eq!(text, "built\npublished\n");
 }
 
 fn the_context_manager_holds_a_permit(site: &Site) {

@@ -75,6 +75,9 @@ pub(crate) enum Ending {
     Refused(Reason),
 }
 
+/// In a nested request's record, this and its parent's ticket follow the label. No label has it.
+pub(super) const BEFORE_PARENT: char = '\x1f';
+
 /// The words of a ticket's record that its client supplies: weight, key, PID, host and label.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Description(Arc<str>);
@@ -85,7 +88,10 @@ impl Description {
         let word =
             |text: &Option<String>| text.iter().flat_map(|text| ["=", text]).collect::<String>();
         let weight = (terms.weight as u64).min(MOST + 1);
-        Self(format!("{weight}\t{}\t{process}\t{}", word(&terms.key), word(&terms.label)).into())
+        let (key, label) = (word(&terms.key), word(&terms.label));
+        let parent =
+            terms.parent.map(|parent| format!("{BEFORE_PARENT}{parent}")).unwrap_or_default();
+        Self(format!("{weight}\t{key}\t{process}\t{label}{parent}").into())
     }
 
     /// A renewal carries the holder's slots, in case the server has forgotten them.

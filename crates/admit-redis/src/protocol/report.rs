@@ -191,7 +191,8 @@ fn entry(record: &str, now: u64) -> Option<(&str, Entry)> {
     let text = |word: &str| word.strip_prefix('=').map(String::from);
     let mut entry = Entry::default();
     (entry.ticket, entry.weight) = (number.parse().ok()?, weight.parse().ok()?);
-    (entry.key, entry.label) = (text(key), text(label));
+    let (label, parent) = label.split_once(super::operation::BEFORE_PARENT).unwrap_or((label, ""));
+    (entry.key, entry.label, entry.parent) = (text(key), text(label), parent.parse().ok());
     (entry.pid, entry.host) = (pid.parse().ok(), Some(host.into()));
     if let &[priority, slots] = in_format_2 {
         (entry.priority, entry.slots) =

@@ -73,6 +73,10 @@ pub struct Entry {
         serde(rename = "age_seconds", with = "crate::serde_forms::seconds")
     )]
     pub age: Duration,
+    /// The ticket of the holder whose job made this request.
+    #[doc(hidden)]
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub parent: Option<u64>,
 }
 
 impl Default for Status {

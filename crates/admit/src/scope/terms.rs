@@ -38,6 +38,9 @@ pub struct Terms {
     pub min_remaining: Duration,
     /// Whether to refuse with `Full` or `KeyFull` where the request would otherwise wait.
     pub no_wait: bool,
+    /// The ticket of the holder whose job makes this request. No admission depends on it.
+    #[doc(hidden)]
+    pub parent: Option<u64>,
 }
 
 impl Default for Terms {
@@ -52,6 +55,7 @@ impl Default for Terms {
             deadline: None,
             min_remaining: Duration::ZERO,
             no_wait: false,
+            parent: None,
         }
     }
 }
