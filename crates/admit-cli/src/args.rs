@@ -27,7 +27,7 @@ Exit status:
   75   The gate refused, so the job never started; or a drain timed out
   125  admit itself failed, or a job on a cluster gate lost its lease
   126  The command could not be run
-  127  The command was not found";
+  127  The command was not found, or it starts with NAME=VALUE";
 
 /// Limit how many jobs run at once, on one host or across a cluster
 #[derive(Parser)]
@@ -46,7 +46,7 @@ pub(crate) enum Action {
     Run(Run),
     /// Wait for a permit, print it as JSON, and keep it until standard input closes
     Hold(Request),
-    /// Show which jobs run and which wait
+    /// Show which jobs run and which wait, and where the gates are stored
     Status {
         /// The name of the gate [default: all gates]
         name: Option<String>,
@@ -208,7 +208,7 @@ pub(crate) struct Request {
     /// If the gate is new, let at most this many jobs wait
     #[arg(long, value_name = "N", value_parser = bound, allow_negative_numbers = true)]
     max_waiting: Option<usize>,
-    /// If the gate is new, give its units these names
+    /// If the gate is new, give its units these names; to take several units, use --weight
     #[arg(long, value_name = "A,B,...", value_parser = values::slots)]
     slots: Option<Slots>,
     /// Give up if the job has not started after this long, such as 30, 1.5s, 2m or 1h30m
@@ -232,7 +232,7 @@ pub(crate) struct Request {
     /// Say on standard error that the job waits, and for how long it waited
     #[arg(short, long)]
     pub(crate) verbose: bool,
-    /// Do not print notices, or refusals by a busy gate; a closed gate and failures are still printed
+    /// Do not print notices, or refusals by a busy gate; a closed or paused gate, a job that is too large, and failures are still printed
     #[arg(short, long, conflicts_with = "verbose")]
     pub(crate) quiet: bool,
 }
@@ -241,6 +241,10 @@ impl Request {
     /// The settings with which to create the gate.
     pub(crate) fn to_change(&self, scope: &Scope) -> crate::Result<Change> {
         let &Self { limit, per_key, fair, max_waiting, .. } = self;
+        let advice = self.slots.as_ref().and_then(|slots| values::weight_advice(&slots.0));
+        if let Some(advice) = advice.filter(|_| limit.is_some()) {
+            return Err(format!("{advice}; for several names, {}", values::COMMAS).into());
+        }
         Settings {
             name: String::new(),
             limit,

@@ -5,6 +5,7 @@ mod arguments;
 mod children;
 mod completions;
 mod control;
+mod creation;
 mod gate;
 mod guard;
 mod hold;

@@ -9,10 +9,10 @@ const ENVIRONMENT: &str = "\
 .SH ENVIRONMENT
 .TP
 .B ADMIT_DIR
-The directory in which host gates are stored.
+The full path of the directory in which host gates are stored. It must not be empty.
 .TP
 .B ADMIT_REDIS
-The URL of a Redis or Valkey server. If it is set, admit uses the cluster gates on that server.
+The URL of a Redis or Valkey server. If it is set, admit uses the cluster gates on that server. It must not be empty.
 .TP
 .B ADMIT_HELD
 admit sets this for each job. A nested run reads it, and fails if it could only wait for its own ancestor.

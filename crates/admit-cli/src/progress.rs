@@ -71,10 +71,17 @@ pub(crate) fn place_in_line(name: &str, status: &Status) -> Option<String> {
     let (scale, settings) =
         (Scale::for_limit(stats.limit), Settings { closed: false, ..Settings::of(status) });
     let usage = format!("{} of {} in use", scale.show(stats.in_use), scale.show(stats.limit));
-    if waiters.is_empty() && stats.waiting > 0 {
-        return Some(format!("waiting for {name}: {} in line, {usage}", stats.waiting));
-    }
-    let place = waiters.iter().position(|waiter| waiter.pid == Some(std::process::id()))?;
+    let among = |count| match count {
+        1 => "the only waiter".into(),
+        count => format!("one of {count} waiters"),
+    };
+    let is_own = |&n: &usize| waiters[n].pid == Some(std::process::id());
+    let place = match Vec::from_iter((0..waiters.len()).filter(is_own))[..] {
+        [place] => place,
+        [] if !waiters.is_empty() || stats.waiting == 0 => return None,
+        // A long queue is not listed, and waiters on other hosts may have the same PID.
+        _ => return Some(format!("waiting for {name}: {}, {usage}", among(stats.waiting))),
+    };
     let entries = || holders.iter().chain(waiters).enumerate();
     let tickets = entries().map(|(n, entry)| entry.for_policy(n < holders.len()));
     let (rules, tickets) = (settings.rules(), Vec::from_iter(tickets));
@@ -89,12 +96,19 @@ pub(crate) fn place_in_line(name: &str, status: &Status) -> Option<String> {
             format!("its key is at its cap of {}", scale.show(rules.cap(tickets[index].key)))
         }
         _ if free == 0 => "the gate is full".into(),
+        // A status does not say whose turn it is on a fair gate.
+        _ if status.fair && own.weight <= free => {
+            "the free units are kept for a heavier job".into()
+        }
         (_, Some(front)) if own.weight <= free => {
             format!("a job of weight {} is ahead", scale.show(front.weight))
         }
         _ => format!("it needs {} units", scale.show(own.weight)),
     };
     // On a fair gate, the order of arrival says little of who is next.
-    let place = if status.fair { String::new() } else { format!("place {} of ", place + 1) };
-    Some(format!("waiting for {name}: {place}{} in line, {usage}; {reason}", waiters.len()))
+    let place = match status.fair {
+        true => among(waiters.len()),
+        false => format!("place {} of {} in line", place + 1, waiters.len()),
+    };
+    Some(format!("waiting for {name}: {place}, {usage}; {reason}"))
 }

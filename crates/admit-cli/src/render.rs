@@ -6,13 +6,14 @@ use admit::{Priority, Reason, Stats, UNLIMITED};
 use admit_host::{Entry, Status};
 use serde_json::{Value, json};
 
-use crate::sizes::Scale;
+use crate::{scope::Location, sizes::Scale};
 
 const BAR: usize = 20;
 
-pub(crate) fn to_json(name: &str, status: &Status) -> Value {
+pub(crate) fn to_json(name: &str, status: &Status, location: &Location) -> Value {
     let mut object = json!(status);
     object["name"] = name.into();
+    object["location"] = location.text.as_str().into();
     object
 }
 

@@ -8,13 +8,14 @@ use std::{
 use admit::{
     __private::{Change, Upgrade, priority_warning},
     Priority, Reason, Refusal,
-    scope::Terms,
+    scope::{Status, Terms},
 };
 use admit_host::{Error, FailureKind, MAX_TICKETS};
 
 use crate::{
     REFUSED, Result,
     args::Request,
+    creation,
     gate::{Gate, Permit, Setup},
     nesting,
     progress::{place_in_line, with_progress},
@@ -22,6 +23,7 @@ use crate::{
     screen::{notice, say},
     settings,
     sizes::Scale,
+    values::weight_advice,
 };
 
 pub(crate) struct Purpose<'a> {
@@ -46,15 +48,20 @@ pub(crate) fn admit(
         );
     }
     let asked = options.to_change(scope)?;
+    let terms = terms(options, &purpose)?;
+    // A gate without slots is of no use to `--slot-env`, so none is created for it.
+    let lacks_slots = purpose.slot_env.is_some() && asked.slots.as_ref().is_none_or(Vec::is_empty);
+    let initial = if lacks_slots { Change::default() } else { asked.clone() };
+    let example = if lacks_slots { "--slots 0,1" } else { "--limit 4" };
     loop {
         let start = Instant::now();
-        let gate = settings::find_or_create(
-            scope,
-            name,
-            Setup { settings: asked.clone(), lease, replicas, timeout },
-            "--limit 4",
-        )?;
-        let error = match prepare(scope, &gate, options, &asked, &purpose).and_then(|mut terms| {
+        let setup = Setup { settings: initial.clone(), lease, replicas, timeout };
+        let (gate, is_new) = creation::find_or_create(scope, name, setup, example)?;
+        if is_new && let Some(advice) = asked.slots.as_deref().and_then(weight_advice) {
+            notice(format_args!("{name} is a new gate with one unit, since {advice}"));
+        }
+        let error = match prepare(scope, &gate, options, &asked, &purpose, &terms).and_then(|()| {
+            let mut terms = terms.clone();
             terms.timeout = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
             with_progress(
                 || gate.glance(),
@@ -77,16 +84,20 @@ pub(crate) fn admit(
         match error.downcast_ref::<Error>() {
             // Someone removed the gate just after it was found.
             Some(Error::Failed(failure))
-                if failure.kind() == FailureKind::NotFound && settings::creates(&asked) => {}
+                if failure.kind() == FailureKind::NotFound && creation::creates(&initial) => {}
             Some(Error::Refused(refusal)) => {
                 if options.verbose && refusal.queued() {
                     say(format_args!("{name}: waited {:.1}s", start.elapsed().as_secs_f64()));
                 }
-                let text = format!("{name}: refused: {}", explain(*refusal, scope, &gate, options));
+                let status = gate.glance();
+                let why = explain(*refusal, scope, status.as_ref(), options);
+                let text = format!("{name}: refused: {why}");
                 // The flags are for a gate that is busy. These last until a person acts.
-                match refusal.reason() {
-                    Reason::TooLarge | Reason::Closed => say(text),
-                    _ => notice(text),
+                match is_paused(status.as_ref())
+                    || matches!(refusal.reason(), Reason::TooLarge | Reason::Closed)
+                {
+                    true => say(text),
+                    false => notice(text),
                 }
                 let is_too_large = refusal.reason() == Reason::TooLarge;
                 return Ok(Err(
@@ -98,6 +109,16 @@ pub(crate) fn admit(
     }
 }
 
+fn terms(options: &Request, purpose: &Purpose<'_>) -> Result<Terms> {
+    let mut terms = Terms::default();
+    (terms.weight, terms.key, terms.priority) =
+        (options.weight.max(1), options.key.clone(), options.priority);
+    (terms.label, terms.no_wait) =
+        (Some(options.label.as_ref().unwrap_or(&purpose.label).clone()), options.no_wait);
+    terms.check()?;
+    Ok(terms)
+}
+
 /// Says what is worth saying before a wait, and fails if the wait would be in vain.
 fn prepare(
     scope: &Scope,
@@ -105,15 +126,9 @@ fn prepare(
     options: &Request,
     asked: &Change,
     purpose: &Purpose<'_>,
-) -> Result<Terms> {
+    terms: &Terms,
+) -> Result<()> {
     let name = &options.name;
-    let mut terms = Terms::default();
-    (terms.weight, terms.key, terms.priority) =
-        (options.weight.max(1), options.key.clone(), options.priority);
-    (terms.label, terms.no_wait) =
-        (Some(options.label.as_ref().unwrap_or(&purpose.label).clone()), options.no_wait);
-    terms.check()?;
-
     gate.server_warnings().into_iter().for_each(notice);
     if *asked != Change::default()
         || purpose.slot_env.is_some()
@@ -132,9 +147,9 @@ fn prepare(
         }
     }
     if !terms.no_wait && options.timeout != Some(Duration::ZERO) {
-        nesting::check(gate, name, &terms)?;
+        nesting::check(gate, name, terms)?;
     }
-    Ok(terms)
+    Ok(())
 }
 
 fn require_slots(scope: &Scope, name: &str, purpose: &Purpose<'_>, slots: &[String]) -> Result<()> {
@@ -143,19 +158,27 @@ fn require_slots(scope: &Scope, name: &str, purpose: &Purpose<'_>, slots: &[Stri
     Err(format!("{name} has no slots to put in {variable}; name its units, as in {hint}").into())
 }
 
+fn is_paused(status: Option<&Status>) -> bool {
+    status.is_some_and(|status| status.stats.limit == 0)
+}
+
 fn explain(
     refusal: Refusal,
     scope: &Scope,
-    gate: &Gate,
+    status: Option<&Status>,
     Request { name, weight, key, .. }: &Request,
 ) -> String {
-    let settings = || gate.glance().map(|status| admit::__private::Settings::of(&status));
+    let settings = || status.map(admit::__private::Settings::of);
+    let paused =
+        || format!("the gate is paused; {} resumes it", scope.hint(format_args!("limit {name} N")));
     match refusal.reason() {
         Reason::Closed => {
             format!("the gate is closed; {} opens it", scope.hint(format_args!("open {name}")))
         }
         Reason::QueueFull => {
-            match settings().map(|settings| settings.max_waiting).filter(|&most| most < MAX_TICKETS)
+            let full = match settings()
+                .map(|settings| settings.max_waiting)
+                .filter(|&most| most < MAX_TICKETS)
             {
                 Some(most) => format!(
                     "the line is full, with --max-waiting {most}; try again later, or use a higher --priority"
@@ -163,7 +186,8 @@ fn explain(
                 None => format!(
                     "the gate has {MAX_TICKETS} holders and waiters, which is the most; start fewer jobs at once"
                 ),
-            }
+            };
+            if is_paused(status) { format!("{full}; also, {}", paused()) } else { full }
         }
         Reason::TooLarge => {
             let settings = settings();
@@ -184,9 +208,22 @@ fn explain(
                 show(*weight)
             )
         }
-        _ if settings().is_some_and(|settings| settings.limit == 0) => {
-            format!("the gate is paused; {} resumes it", scope.hint(format_args!("limit {name} N")))
+        _ if is_paused(status) => paused(),
+        Reason::Full => {
+            let why = status.and_then(|status| why_free_units_do_not_help(status, *weight));
+            why.map_or(refusal.to_string(), |why| format!("{why}; wait, or try again later"))
         }
         _ => refusal.to_string(),
     }
+}
+
+/// The reason `Full` also stands for a gate that has free units, but not for this job.
+fn why_free_units_do_not_help(Status { stats, .. }: &Status, weight: usize) -> Option<String> {
+    let free = stats.limit.checked_sub(stats.in_use).filter(|&free| free > 0)?;
+    let scale = Scale::for_limit(stats.limit);
+    let usage = format!("{} of {} are in use", scale.show(stats.in_use), scale.show(stats.limit));
+    if weight > free {
+        return Some(format!("it needs {} units, and {usage}", scale.show(weight)));
+    }
+    (stats.waiting > 0).then(|| format!("{usage}, but other jobs are ahead of it"))
 }

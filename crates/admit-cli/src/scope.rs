@@ -1,9 +1,26 @@
 //! Where the gates are: the flags and the variables that choose a directory or a server.
 
-use std::{env, path::PathBuf};
+use std::{
+    env, fmt,
+    path::{self, PathBuf},
+};
 
 use admit::__private::printable;
 use clap::ValueHint;
+use nix::unistd::{Uid, User};
+
+/// A server's URL without its passwords, or a directory's full path. It is shown with "on" or "in".
+pub(crate) struct Location {
+    pub(crate) text: String,
+    is_server: bool,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text: String = self.text.chars().map(|c| printable(&c.to_string())).collect();
+        write!(f, "{} {text}", if self.is_server { "on" } else { "in" })
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the gates are")]
@@ -34,6 +51,23 @@ impl Scope {
         Ok(())
     }
 
+    /// Where the gates are, to tell the user. It follows the rules by which `admit-host` finds them.
+    pub(crate) fn location(&self) -> Location {
+        if let Some(url) = self.redis() {
+            return Location { text: admit_redis::without_passwords(&url), is_server: true };
+        }
+        let given = self.dir.clone().or_else(|| env::var_os("ADMIT_DIR").map(PathBuf::from));
+        let is_literal = given.as_ref().is_some_and(|dir| dir.exists());
+        let mut dir = given.unwrap_or("~/.local/state/admit".into());
+        if !is_literal && let Ok(in_home) = dir.strip_prefix("~") {
+            let listed = User::from_uid(Uid::effective()).ok().flatten().map(|user| user.dir);
+            let home = listed.or_else(|| env::var_os("HOME").map(PathBuf::from));
+            dir = home.unwrap_or("~".into()).join(in_home);
+        }
+        let text = path::absolute(&dir).unwrap_or(dir).to_string_lossy().into();
+        Location { text, is_server: false }
+    }
+
     /// The flags that were given, for a command in a hint to act on the same gates.
     pub(crate) fn flags(&self) -> String {
         let (flag, value) = match (&self.redis, &self.dir) {
@@ -46,7 +80,7 @@ impl Scope {
     }
 
     /// A command for the user to run, in backticks.
-    pub(crate) fn hint(&self, words: std::fmt::Arguments<'_>) -> String {
+    pub(crate) fn hint(&self, words: fmt::Arguments<'_>) -> String {
         format!("`admit {words}{}`", self.flags())
     }
 }

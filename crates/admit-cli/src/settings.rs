@@ -6,16 +6,19 @@ use std::{
 };
 
 use admit::__private::{Change, KeyChange, KeyRule, Settings, printable};
-use admit_host::FailureKind;
 
 use crate::{
     Result,
     args::{self, KeyOptions},
+    creation::find_or_create,
     gate::{Gate, Setup},
     scope::Scope,
     screen::{notice, say},
     sizes::Scale,
+    values::weight_advice,
 };
+
+const SLOTS: &str = "list of slots";
 
 /// One setting that a change has a value for.
 struct Item {
@@ -60,7 +63,7 @@ fn items(change: &Change, old: Option<&Settings>) -> Vec<Item> {
             old.map(|old| old.max_waiting),
         ),
         change.slots.as_ref().map(|slots| Item {
-            name: "list of slots",
+            name: SLOTS,
             words: format!("--slots {}", shlex::try_quote(&slots.join(",")).unwrap_or_default()),
             new: list(slots),
             old: old.map(|old| list(&old.to_status().completed().slots)),
@@ -69,29 +72,16 @@ fn items(change: &Change, old: Option<&Settings>) -> Vec<Item> {
     all.into_iter().flatten().collect()
 }
 
-/// Whether these settings are enough to create a gate.
-pub(crate) fn creates(asked: &Change) -> bool {
-    Settings::initial(asked).is_ok_and(|initial| initial.is_some())
-}
-
-/// `example` shows how the user could have created the gate.
-pub(crate) fn find_or_create(
-    scope: &Scope,
-    name: &str,
-    setup: Setup,
-    example: &str,
-) -> Result<Gate> {
-    let creates = creates(&setup.settings);
-    Gate::find(scope, name, setup).map_err(|failure| match failure.kind() {
-        FailureKind::NotFound if !creates => format!("{failure}, as in `{example}`").into(),
-        _ => failure.into(),
-    })
-}
-
 /// Tells a user who gave `run` other settings than the stored ones that those stand.
 pub(crate) fn mention_stored(scope: &Scope, name: &str, stored: &Settings, asked: &Change) {
     let mut items = items(asked, Some(stored));
     items.retain(|item| item.old.as_ref() != Some(&item.new));
+    if let Some(advice) = asked.slots.as_deref().and_then(weight_advice)
+        && let Some(index) = items.iter().position(|item| item.name == SLOTS)
+    {
+        items.remove(index);
+        notice(format_args!("{name}: {advice}"));
+    }
     let kept = items
         .iter()
         .map(|item| format!("{}: {}", item.name, item.old.as_deref().unwrap_or_default()));
@@ -107,10 +97,12 @@ pub(crate) fn mention_stored(scope: &Scope, name: &str, stored: &Settings, asked
 
 pub(crate) fn limit(scope: &Scope, options: &args::Settings) -> Result {
     let (name, mut change) = (&options.name, options.to_change(scope)?);
-    let old = is_watched()
-        .then(|| Gate::find(scope, name, Setup::default()).and_then(|gate| gate.settings()).ok());
     let setup = Setup { settings: change.clone(), ..Setup::default() };
-    let gate = find_or_create(scope, name, setup, &format!("admit limit {name} 4"))?;
+    let (gate, is_new) = find_or_create(scope, name, setup, &format!("admit limit {name} 4"))?;
+    if is_new {
+        say(format_args!("created the gate {name} {}", scope.location()));
+    }
+    let old = is_watched().then(|| gate.settings().ok().filter(|_| !is_new));
     gate.server_warnings().into_iter().for_each(say);
     gate.change(change.clone())?;
     if let Some(old) = old {

@@ -15,7 +15,7 @@ use crate::{
     gate::{Gate, Setup},
     prometheus::to_prometheus,
     render::{to_json, to_text},
-    scope::Scope,
+    scope::{Location, Scope},
     screen::say,
     signals::end_like,
     watch::{Event, Screen},
@@ -102,14 +102,15 @@ fn read(
     one: Option<(&str, &Gate)>,
     form: Form,
 ) -> std::result::Result<Reading, Failure> {
+    let location = scope.location();
     if let Some((name, gate)) = one {
         let status = gate.status()?;
         let text = match form {
             Form::Text => to_text(name, &status),
-            Form::Json => format!("{}\n", to_json(name, &status)),
+            Form::Json => format!("{}\n", to_json(name, &status, &location)),
             Form::Prometheus => to_prometheus(&[(name.into(), status)], &[]),
         };
-        return Ok((text, Vec::new()));
+        return Ok((text + &footer(form, &location), Vec::new()));
     }
     // One damaged gate hides no other.
     let (mut gates, mut failures) = (Vec::<(String, Status)>::new(), Vec::new());
@@ -127,19 +128,24 @@ fn read(
     let text = if form == Form::Prometheus {
         to_prometheus(&gates, &unreadable)
     } else if form == Form::Json {
-        format!("{}\n", Value::from_iter(gates.iter().map(|(name, status)| to_json(name, status))))
-    } else if gates.is_empty() && failures.is_empty() {
-        let place = match (scope.redis(), &scope.dir) {
-            (Some(_), _) => " on this Redis".into(),
-            (None, Some(dir)) => format!(" in {dir:?}"),
-            (None, None) => String::new(),
-        };
         format!(
-            "no gates{place}; `admit run NAME --limit N{} -- COMMAND` creates one\n",
-            scope.flags()
+            "{}\n",
+            Value::from_iter(gates.iter().map(|(name, status)| to_json(name, status, &location)))
         )
+    } else if gates.is_empty() && failures.is_empty() {
+        let create = format!("`admit run NAME --limit N{} -- COMMAND`", scope.flags());
+        return Ok((format!("no gates {location}; {create} creates one\n"), failures));
     } else {
         Vec::from_iter(gates.iter().map(|(name, status)| to_text(name, status))).join("\n")
     };
-    Ok((text, failures))
+    Ok((text + &footer(form, &location), failures))
+}
+
+/// The last line, which says where the gates were read. In JSON each gate says that itself.
+fn footer(form: Form, location: &Location) -> String {
+    match form {
+        Form::Text => format!("stored {location}\n"),
+        Form::Prometheus => format!("# The gates are stored {location}\n"),
+        Form::Json => String::new(),
+    }
 }

@@ -107,6 +107,13 @@ pub(crate) fn slots(text: &str) -> Result<Slots, String> {
     check_slots(&names).map(|()| Slots(names)).map_err(|failure| failure.to_string())
 }
 
+/// Advice for a job that has `--slots 2`, whose user more likely needs two units than one named "2".
+pub(crate) fn weight_advice(slots: &[String]) -> Option<String> {
+    let [only] = slots else { return None };
+    let count = only.parse::<u16>().ok().filter(|&count| count > 0)?;
+    Some(format!("--slots gives names to a gate's units; to take {count}, use --weight {count}"))
+}
+
 pub(crate) fn is_variable(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
     text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_allowed)

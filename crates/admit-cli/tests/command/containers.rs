@@ -143,14 +143,17 @@ fn a_waiter_whose_sandbox_refuses_pidfd_open_sees_a_job_end() {
 
 #[test]
 fn a_gate_from_an_images_lower_layer_can_be_removed() {
+    let site = Site::new();
     let text = in_own_mounts(
-        &Site::new(),
+        &site,
         "mkdir layers gates; mount -t tmpfs none layers; mkdir layers/lower layers/upper layers/work
         $ADMIT limit g 1 --dir layers/lower
         mount -t overlay -o lowerdir=layers/lower,upperdir=layers/upper,workdir=layers/work,userxattr none gates
         $ADMIT run g -- true; $ADMIT remove g; ls -A gates; $ADMIT run g -j2 -- echo again",
     );
-    assert_eq!(text, "again\n");
+    let lower = site.path("layers/lower");
+    let expected = format!("again\nadmit: created the gate g in {}\n", lower.display());
+    assert_eq!(text, expected);
 }
 
 /// A copy of the command, run by a user who owns nothing. It takes root to change the user.

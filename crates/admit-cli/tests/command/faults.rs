@@ -181,7 +181,9 @@ fn files_in_a_group_writable_directory_are_group_writable_whatever_the_umask() {
     let script = format!(
         "umask 077; {ADMIT} limit g 1; {ADMIT} limit g 2; {ADMIT} run g -- sh -c 'stat -c %a gates/g gates/g/*'"
     );
-    assert_eq!(expect(0, site.command("sh").args(["-c", &script])), "2770\n660\n660\n660\n660\n");
+    let created = format!("admit: created the gate g in {}\n", site.path("gates").display());
+    let text = expect(0, site.command("sh").args(["-c", &script]));
+    assert_eq!(text, format!("2770\n660\n660\n660\n660\n{created}"));
 }
 
 #[test]

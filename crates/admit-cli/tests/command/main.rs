@@ -3,6 +3,7 @@
 mod containers;
 mod crashes;
 mod faults;
+mod hints;
 mod holding;
 mod jobs;
 mod leases;

@@ -171,7 +171,7 @@ fn a_watch_fits_its_terminal_and_leaves_it_as_it_was() {
         let mut terminal = Terminal::run(&site, site.admit("status g --watch"));
         let screen = terminal.read_until("q quits");
         let lines = Vec::from_iter(screen.lines());
-        assert!(lines[0].contains("20 of 20") && lines[6].contains("17 more lines"), "{lines:?}");
+        assert!(lines[0].contains("20 of 20") && lines[6].contains("18 more lines"), "{lines:?}");
         assert!(lines.len() == 8 && lines[2].len() == 80, "{lines:?}");
         terminal.keyboard.write_all(key).unwrap();
         terminal.read_until("\x1b[?1049l");

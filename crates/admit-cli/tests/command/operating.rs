@@ -67,7 +67,12 @@ fn status_shows_who_holds_and_who_waits(site: &Site) {
         assert_eq!(entry.remove("user").unwrap().is_string(), site.redis.is_none());
         assert!((0.0..60.0).contains(&entry.remove("age_seconds").unwrap().as_f64().unwrap()));
     }
+    let (word, location) = match &site.redis {
+        Some(url) => ("on", url.clone()),
+        None => ("in", site.path("gates").display().to_string()),
+    };
     let expected = json!({
+        "location": location,
         "name": "g", "limit": 4, "per_key": null, "closed": false, "in_use": 3, "waiting": 1, "keys": 1,
         "admitted": 1, "queued": 1, "cancelled": 0,
         "format": 1, "fair": false, "max_waiting": null, "slots": [], "key_settings": [],
@@ -86,7 +91,7 @@ fn status_shows_who_holds_and_who_waits(site: &Site) {
         "{text}"
     );
     assert!(
-        text.ends_with("totals: 1 admitted, 1 queued, 1 refused (1 full), 0 cancelled\n"),
+        text.ends_with(&format!("totals: 1 admitted, 1 queued, 1 refused (1 full), 0 cancelled\nstored {word} {location}\n")),
         "{text}"
     );
     let mut watch = start(site.admit("status g --watch --json"));
