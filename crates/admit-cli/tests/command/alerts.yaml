@@ -15,7 +15,11 @@ tests:
       - { series: 'admit_failures_total{gate="failing",kind="unavailable"}', values: 0+1x40 }
       - { series: 'admit_fallbacks_total{gate="falling back"}', values: 0+1x40 }
       - { series: 'admit_lost_leases_total{gate="losing"}', values: 0+0x35 1+0x5 }
+      - { series: 'admit_readable{gate="busy"}', values: 1+0x40 }
+      - { series: 'admit_readable{gate="damaged"}', values: 0+0x40 }
+      - { series: 'admit_readable{gate=""}', values: 0+0x40 }
     alert_rule_test:
+      - { eval_time: 40m, alertname: GateIsUnreadable, exp_alerts: [exp_labels: { gate: damaged }, exp_labels: {}] }
       - { eval_time: 40m, alertname: GateRefusesWork, exp_alerts: [exp_labels: { gate: refusing }] }
       - { eval_time: 40m, alertname: GateIsStuck, exp_alerts: [exp_labels: { gate: stuck }] }
       - { eval_time: 40m, alertname: GateIsClosed, exp_alerts: [exp_labels: { gate: closed }] }

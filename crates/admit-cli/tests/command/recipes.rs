@@ -17,6 +17,7 @@ const OPERATIONS: &str = include_str!("../../../../docs/operations.md");
 
 in_each_scope!(
     a_cron_job_is_skipped_in_silence_or_run_late,
+    a_cron_job_that_cannot_run_until_a_person_acts_is_reported,
     jobs_get_different_gpus,
     five_jobs_fit_the_budget_of_memory,
     two_runs_of_xargs_share_the_limit,
@@ -73,6 +74,22 @@ fn a_cron_job_is_skipped_in_silence_or_run_late(site: &Site) {
         (Some(0), "started".into(), Some(0))
     );
     assert_eq!(expect(0, &mut shell(site, skip)), "started\n");
+}
+
+fn a_cron_job_that_cannot_run_until_a_person_acts_is_reported(site: &Site) {
+    program(site, "backup", "echo started");
+    site.expect(0, "limit backup 1");
+    for script in code(SHELL, "Keep cron jobs from overlapping", "sh") {
+        let line = script.lines().last().unwrap();
+        let heavy = line.replace(" -- ", " --weight 2 -- ");
+        assert!(expect(75, &mut shell(site, &heavy)).contains("--weight 2 is above the limit"));
+        site.expect(0, "drain backup");
+        assert!(expect(0, &mut shell(site, line)).contains("the gate is closed"));
+        site.expect(0, "open backup");
+        site.expect(0, "limit backup 0 --max-waiting 0");
+        assert!(expect(0, &mut shell(site, line)).contains("the gate is paused"));
+        site.expect(0, "limit backup 1");
+    }
 }
 
 fn jobs_get_different_gpus(site: &Site) {
@@ -200,7 +217,9 @@ fn every_recipe_is_run() {
 fn the_examples_of_order_set_what_they_say(site: &Site) {
     program(site, "sync", "true");
     program(site, "make", "true");
-    let text = expect(0, &mut shell(site, &blocks(ORDER, "sh").concat()));
+    let output = shell(site, &blocks(ORDER, "sh").concat()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
     assert!(text.ends_with("testing on test_a\n"), "{text}");
     let vendor = status(site, "vendor");
     assert_eq!(
@@ -233,6 +252,26 @@ fn the_table_of_metrics_has_each_series_that_the_command_collects() {
     for name in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(OPERATIONS.contains(&format!("`{name}`")), "{name} is not in the table");
     }
+}
+
+#[test]
+fn the_file_of_metrics_is_never_replaced_by_an_empty_one() {
+    let mut server = admit_testkit::Server::start();
+    let site = Site::on(server.url());
+    site.expect(0, "limit g 1");
+    let script = format!("set +e; {}", code(OPERATIONS, "Collect the metrics", "sh")[0]);
+    let collect = || {
+        shell(&site, &script).output().unwrap();
+        fs::read_to_string(site.path("admit.prom")).unwrap()
+    };
+    assert!(collect().contains("\nadmit_readable{gate=\"g\"} 1\n"));
+    server.kill();
+    let outage = collect();
+    assert!(outage.contains("\nadmit_readable{gate=\"\"} 0\n"), "{outage}");
+    expect(0, &mut shell(&site, "promtool check metrics < admit.prom"));
+
+    program(&site, "admit", "kill -KILL $$");
+    assert_eq!(collect(), outage);
 }
 
 #[test]

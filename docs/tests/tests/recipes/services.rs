@@ -106,3 +106,65 @@ mod uploads {
         assert_eq!(&status, b"HTTP/1.1 400");
     }
 }
+
+mod sockets {
+    use std::net::SocketAddr;
+
+    use admit::Gate;
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+        net::{TcpListener, TcpStream},
+    };
+
+    use crate::until;
+    recipe!(limit_open_websockets);
+
+    async fn chat(mut socket: axum::extract::ws::WebSocket) {
+        while let Some(Ok(message)) = socket.recv().await {
+            let _ = socket.send(message).await;
+        }
+    }
+
+    /// Returns the status of the handshake, and the connection.
+    async fn open(server: SocketAddr) -> (String, BufReader<TcpStream>) {
+        let mut client = BufReader::new(TcpStream::connect(server).await.unwrap());
+        let request = "GET /chat HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\n\
+            upgrade: websocket\r\nsec-websocket-version: 13\r\n\
+            sec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+        client.write_all(request.as_bytes()).await.unwrap();
+        let mut head = String::new();
+        while client.read_line(&mut head).await.unwrap() > 2 {}
+        (head[9..12].into(), client)
+    }
+
+    #[tokio::test]
+    async fn a_socket_holds_its_permit_until_it_closes() {
+        let (gate, listener) = (Gate::new(1), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let server = listener.local_addr().unwrap();
+        tokio::spawn(axum::serve(listener, app(gate.clone().into())).into_future());
+        let (status, mut first) = open(server).await;
+        // A text frame of one letter, with a mask of zeros.
+        first.write_all(b"\x81\x81\0\0\0\0a").await.unwrap();
+        let mut echo = [0; 3];
+        first.read_exact(&mut echo).await.unwrap();
+        assert_eq!((&*status, &echo, gate.available()), ("101", b"\x81\x01a", 0));
+        assert_eq!(open(server).await.0, "503");
+
+        drop(first);
+        until(async || gate.available() == 1).await;
+        assert_eq!(open(server).await.0, "101");
+    }
+
+    #[tokio::test]
+    async fn a_socket_is_closed_when_its_lease_is_lost() {
+        let redis = admit_testkit::Server::start();
+        let gate = admit_redis::ClusterGate::builder("chat").limit(1).connect(redis.url());
+        let (gate, listener) =
+            (gate.await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let server = listener.local_addr().unwrap();
+        tokio::spawn(axum::serve(listener, app(gate.clone().into())).into_future());
+        let (_, mut socket) = open(server).await;
+        gate.evict(gate.holders().await.unwrap()[0].ticket).await.unwrap();
+        assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+    }
+}
