@@ -119,6 +119,8 @@ impl<K: Key> Builder<K> {
     /// Every series has the label `gate`, so the gate needs a [`name`](Self::name). No series is
     /// labelled with a key. Gates that share a name share their series.
     ///
+    /// Prometheus's exporter reports the histograms as summaries, unless it is given buckets.
+    ///
     /// An exporter may drop the series of a gate that is idle, as Prometheus's does with
     /// `idle_timeout`. They come back when the gate is next used.
     ///

@@ -66,7 +66,8 @@ impl<K: Key> HttpLayer<K> {
 /// and otherwise `UNAVAILABLE`.
 ///
 /// tonic applies `Server::timeout` outside every layer. If the gate is adaptive, give the same value
-/// to [`outer_timeout`](Self::outer_timeout), so that the gate learns of requests that time out.
+/// to [`outer_timeout`](Self::outer_timeout), so that the gate knows exactly which requests timed
+/// out. Without it, the gate judges a dropped request by how long it ran.
 ///
 /// ```
 /// use std::time::Duration;
