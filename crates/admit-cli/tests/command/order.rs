@@ -163,7 +163,7 @@ fn a_bad_value_is_named_and_changes_nothing(site: &Site) {
     // Nor does a default value move the gate to format 2.
     site.expect(0, "limit g --no-fair --max-waiting unlimited --slots=");
     site.expect(0, "key g a --share 1");
-    site.expect(0, "run g --priority normal --no-wait --weight 4 --refused-exit-code 0 -- true");
+    site.expect(75, "run g --priority normal --no-wait --weight 4 -- true");
     assert_eq!(site.status()["format"], 1);
 }
 

@@ -161,7 +161,7 @@ fn an_evicted_holder_is_told_at_once_and_counts_until_it_lets_go() {
     gate.evict(3).blocking().unwrap();
     // One call for the news to arrive, and one for the driver to have acted on it.
     let _ = (stats(&gate), stats(&gate));
-    failure(next.blocking(), FailureKind::Unavailable);
+    failure(next.blocking(), FailureKind::Evicted);
     assert_eq!(stats(&gate).in_use, 0);
 }
 

@@ -167,8 +167,9 @@ fn a_primary_that_sentinel_has_replaced_is_left_although_it_still_answers() {
     // Unlike a failover, this never tells the old primary.
     let renamed = format!("SENTINEL MONITOR main 127.0.0.1 {} 1", new.port());
     ["SENTINEL REMOVE main", &renamed].into_iter().for_each(|command| sentinel.run(command));
-    until(|| permit.is_lost());
-    assert_eq!(stats(&connect(&new.url(), 1, LONG)).in_use, 1);
+    until(|| new.ask::<usize>("DBSIZE") > 0);
+    // It has restored the gate there, with its permit.
+    assert!(stats(&connect(&new.url(), 1, LONG)).in_use == 1 && !permit.is_lost());
 }
 
 #[test]
