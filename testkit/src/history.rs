@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use admit::{
-    __private::{Change, Settings, Standing, Ticket, decide, shed},
     Priority, Reason, Refusal, UNLIMITED,
-    scope::{Failure, Status, Terms},
+    policy::{Standing, Ticket, decide, shed},
+    scope::{Change, Failure, Settings, Status, Terms},
 };
 use fastrand::Rng;
 
@@ -41,10 +41,11 @@ struct History<'a, S> {
     ticks: u64,
 }
 
-/// Runs one history. It stays in format 1 for its first `plain_steps`.
+/// Runs one history. Its first `plain_steps` have no priorities, and set only the limit and the cap.
 pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: usize) {
     println!("seed {seed}");
-    let (mut rng, settings) = (Rng::with_seed(seed), Settings::new(LIMIT, UNLIMITED, false));
+    let (mut rng, settings) =
+        (Rng::with_seed(seed), Settings { limit: LIMIT, ..Settings::default() });
     let mut history = History { subject, settings, members: Vec::new(), ticks: 0 };
     for step in 0..steps {
         let is_plain = step < plain_steps;
@@ -115,7 +116,7 @@ impl<S: Subject> History<'_, S> {
     }
 
     fn next_turn(&mut self) -> u64 {
-        self.ticks += u64::from(self.settings.is_upgraded);
+        self.ticks += 1;
         self.ticks
     }
 
@@ -136,7 +137,6 @@ impl<S: Subject> History<'_, S> {
         }
         let (victim, may_wait) =
             (shed(&self.settings.rules(), &tickets, &decision.standings), !terms.no_wait);
-        self.settings.is_upgraded |= terms.priority != Priority::Normal;
         if waiter.is_none() {
             ticket.turn = self.next_turn();
         }
@@ -198,18 +198,14 @@ impl<S: Subject> History<'_, S> {
                 .filter(|other| other.ticket.key == key)
                 .for_each(|other| other.ticket.turn = turn);
         }
-        let in_use: usize =
-            self.tickets().iter().filter(|ticket| ticket.holds).map(|ticket| ticket.weight).sum();
         for (index, Member { ticket, .. }) in self.members.iter_mut().enumerate() {
-            ticket.pinned = self.settings.fair
-                && decision.front == Some(index)
-                && (ticket.pinned || in_use < self.settings.limit);
+            ticket.pinned = decision.pinned == Some(index);
         }
     }
 
     fn compare(&self, step: usize) {
         let status = self.subject.status();
-        assert_eq!(Settings::of(&status), self.settings, "step {step}");
+        assert_eq!(status.settings(), self.settings, "step {step}");
         for (entries, holds) in [(&status.holders, true), (&status.waiters, false)] {
             let mut members =
                 Vec::from_iter(self.members.iter().filter(|member| member.ticket.holds == holds));

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, time::Duration};
 
-use admit::{__private::Change, Priority};
+use admit::{Priority, scope::Change};
 use clap::{ArgGroup, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use admit::__private::{Change, Settings};
+use admit::scope::{Change, Settings};
 use admit_host::FailureKind;
 
 use crate::{

@@ -6,9 +6,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use admit::{
-    __private::{Rules, Settings, Standing, decide},
     UNLIMITED,
-    scope::{Entry, Status},
+    policy::{Rules, Standing, decide},
+    scope::{Entry, Settings, Status},
 };
 
 /// Why a nested request must give up.

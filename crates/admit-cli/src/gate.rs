@@ -5,10 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{
-    __private::{Change, Settings},
-    scope::{Store, Terms},
-};
+use admit::scope::{Change, Settings, Store, Terms};
 use admit_host::{Drain, Error, Failure, HostGate, Status};
 use admit_redis::ClusterGate;
 use siphasher::sip::SipHasher13;

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use admit::__private::block_on;
+use admit::scope::block_on;
 use admit_redis::{Call, Failure, Permit};
 use nix::{
     sys::signal::{SigSet, SigmaskHow, Signal, kill},

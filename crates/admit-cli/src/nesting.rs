@@ -10,10 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{
-    __private::printable,
-    scope::{Entry, Status, Terms},
-};
+use admit::scope::{Entry, Status, Terms, printable};
 use futures_lite::FutureExt;
 use nix::{
     sys::signal::{SigSet, SigmaskHow},

@@ -8,8 +8,8 @@ use std::{
 };
 
 use admit::{
-    __private::{Settings, Standing, decide},
-    scope::Status,
+    policy::{Standing, decide},
+    scope::{Settings, Status},
 };
 
 use crate::{

@@ -3,9 +3,8 @@
 use std::{process::ExitCode, time::Instant};
 
 use admit::{
-    __private::{Change, Upgrade, priority_warning},
     Priority, Reason, Refusal,
-    scope::{Status, Terms},
+    scope::{Change, Status, Terms},
 };
 use admit_host::{Error, FailureKind, MAX_TICKETS};
 
@@ -163,7 +162,7 @@ fn explain(
     status: Option<&Status>,
     Request { name, weight, key, .. }: &Request,
 ) -> String {
-    let settings = || status.map(admit::__private::Settings::of);
+    let settings = || status.map(admit::scope::Settings::of);
     let paused =
         || format!("the gate is paused; {} resumes it", scope.hint(format_args!("limit {name} N")));
     match refusal.reason() {

@@ -6,7 +6,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use admit::__private::printable;
+use admit::scope::printable;
 
 use crate::{
     Result,

@@ -5,7 +5,7 @@ use std::{
     path::{self, PathBuf},
 };
 
-use admit::__private::printable;
+use admit::scope::printable;
 use clap::ValueHint;
 use nix::unistd::{Uid, User};
 

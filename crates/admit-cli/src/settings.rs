@@ -5,7 +5,7 @@ use std::{
     process::ExitCode,
 };
 
-use admit::__private::{Change, KeyChange, KeyRule, Settings, printable};
+use admit::scope::{Change, KeyChange, KeyRule, Settings, printable};
 
 use crate::{
     Result,
@@ -36,8 +36,7 @@ fn items(change: &Change, old: Option<&Settings>) -> Vec<Item> {
             Some(Scale::for_limit(units).show(units))
                 .filter(|short| crate::sizes::parse(short) == Ok(units))
         };
-        let show =
-            |units: usize| exact(units).unwrap_or_else(|| admit::__private::show_bound(units));
+        let show = |units: usize| exact(units).unwrap_or_else(|| admit::scope::show_bound(units));
         new.map(|new| Item {
             name,
             words: format!("{flag}{}", show(new)),

@@ -46,7 +46,7 @@ impl Scale {
     pub(crate) fn show(self, units: usize) -> String {
         let power = units.max(1).ilog(1024) as usize;
         if !self.is_short || power == 0 || units == UNLIMITED {
-            return admit::__private::show_bound(units);
+            return admit::scope::show_bound(units);
         }
         let figure = format!("{:.1}", units as f64 / 1024_f64.powi(power as i32));
         format!("{}{}i", figure.trim_end_matches(".0"), &PREFIXES[power - 1..power])

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::__private::printable;
+use admit::scope::printable;
 use nix::{
     sys::signal::{Signal, kill},
     time::ClockId,

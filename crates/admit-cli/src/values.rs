@@ -2,10 +2,7 @@
 
 use std::{ffi::OsString, num::NonZero, thread::available_parallelism, time::Duration};
 
-use admit::{
-    __private::{MAX_SHARE, check_slots},
-    UNLIMITED,
-};
+use admit::{UNLIMITED, policy::MAX_SHARE, scope::check_slots};
 
 use crate::{scope::Scope, sizes};
 

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use admit::{__private::block_on, scope::Error};
+use admit::scope::{Error, block_on};
 use admit_host::HostGate;
 use admit_redis::ClusterGate;
 use nix::{

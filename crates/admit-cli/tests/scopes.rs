@@ -7,8 +7,8 @@ use std::{
 };
 
 use admit::{
-    __private::block_on, AnyAcquire, AnyGate, AnyPermit, AnyRequest, Gate, Reason, Refusal, Stats,
-    UNLIMITED, scope::Error,
+    AnyAcquire, AnyGate, AnyPermit, AnyRequest, Gate, Reason, Refusal, Stats, UNLIMITED,
+    scope::{Error, block_on},
 };
 use admit_host::HostGate;
 use admit_redis::ClusterGate;

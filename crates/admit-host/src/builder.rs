@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use admit::__private::{Change, check_name};
+use admit::scope::{Change, check_name};
 
 use crate::{
     Failure, HostGate, failure::io_failure, gate_path::GatePath, root, settings::Settings,

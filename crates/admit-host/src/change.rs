@@ -1,6 +1,6 @@
 //! Changing a gate's settings, and its format.
 
-use admit::__private::{Change, Standing, Upgrade};
+use admit::{policy::Standing, scope::Change};
 
 use crate::{
     Failure,

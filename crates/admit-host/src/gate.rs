@@ -7,10 +7,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use admit::{
-    __private::check_name,
-    scope::{Store, Terms},
-};
+use admit::scope::{Store, Terms, check_name};
 
 use crate::{
     Drain, Entry, Error, Failure, Permit, Request, Stats, Status,

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use admit::{__private::Change, scope::Terms};
+use admit::scope::{Change, Terms};
 use admit_testkit::history::{self, Subject};
 
 use crate::{

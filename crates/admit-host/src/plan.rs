@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use admit::{
-    __private::{self as policy, Rules, Standing},
     Priority, Refusal,
+    policy::{Rules, Standing},
+    scope::{self as policy},
 };
 
 use crate::{UNLIMITED, index::Index, settings::Settings, ticket::Ticket};

@@ -1,7 +1,7 @@
 //! The file `settings`, which also carries the directory's format version.
 
-pub(crate) use admit::__private::Settings;
-use admit::__private::{KeyRule, check_slots, show_bound};
+pub(crate) use admit::scope::Settings;
+use admit::scope::{KeyRule, check_slots, show_bound};
 
 use crate::{Failure, UNLIMITED};
 

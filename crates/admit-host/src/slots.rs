@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use admit::__private::free_slots;
+use admit::scope::free_slots;
 
 use crate::{
     gate_dir::{GateDir, SLOTS},

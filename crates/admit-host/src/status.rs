@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use admit::__private::Standing;
+use admit::policy::Standing;
 use nix::unistd::User;
 use rustix::fs::OFlags;
 

@@ -10,7 +10,7 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use admit::{__private::Standing, Priority, Refusal, scope::Terms};
+use admit::{Priority, Refusal, policy::Standing, scope::Terms};
 
 use crate::{
     Failure,

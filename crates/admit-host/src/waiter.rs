@@ -9,9 +9,9 @@ use std::{
 };
 
 use admit::{
-    __private::{Change, Standing, Time, Upgrade, priority_warning},
     Priority,
-    scope::Terms,
+    policy::Standing,
+    scope::{Change, Terms, Time},
 };
 
 use crate::{

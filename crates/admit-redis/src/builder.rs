@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use admit::__private::{Change, Settings, check_name, printable};
+use admit::scope::{Change, Settings, check_name, printable};
 
 use crate::{
     Call, ClusterGate, Failure, FailureKind,

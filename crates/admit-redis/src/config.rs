@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use admit::__private::{Change, Settings, printable, priority_warning};
+use admit::scope::{Change, Settings, printable};
 
 use crate::{Failure, FailureKind, protocol::Stored, url::Node};
 

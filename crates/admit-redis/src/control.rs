@@ -1,6 +1,6 @@
 //! The calls that read and change a gate's settings.
 
-use admit::__private::{Change, Settings, Upgrade};
+use admit::scope::{Change, Settings};
 
 use crate::{
     Call, ClusterGate, Failure, KeySettings,

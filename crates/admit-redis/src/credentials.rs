@@ -4,7 +4,7 @@ use std::{
     error::Error, fmt, panic::AssertUnwindSafe, pin::Pin, sync::Arc, thread, time::Duration,
 };
 
-use admit::__private::printable;
+use admit::scope::printable;
 use futures_channel::oneshot;
 
 use crate::{Failure, FailureKind, url::Login};

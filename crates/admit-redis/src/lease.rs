@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::__private::contain;
+use admit::scope::contain;
 use boot_time::Instant as BootTime;
 use event_listener::Event;
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{__private::block_on, scope::Terms};
+use admit::scope::{Terms, block_on};
 use futures_channel::oneshot::{self, Receiver};
 
 use crate::{

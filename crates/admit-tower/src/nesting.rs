@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 
-use admit::__private::GateId;
+use admit::GateId;
 
 use crate::{SharedPermit, permit::Outer};
 

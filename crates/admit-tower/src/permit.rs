@@ -10,7 +10,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use admit::{__private::GateId, AnyPermit, Outcome, scope::Failure};
+use admit::{AnyPermit, GateId, Outcome, scope::Failure};
 
 /// A request's permit, found in its extensions. It is released when the response's body has ended
 /// and every clone is gone.

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{__private::GateId, AnyGate, AnyPermit, Gate, Key, Priority};
+use admit::{AnyGate, AnyPermit, Gate, GateId, Key, Priority};
 
 use crate::{
     SharedPermit,

@@ -83,7 +83,6 @@ impl<K: Key> Builder<K> {
     }
 
     /// Sets what the wall clock shows as the gate is built, so that a test knows an adaptive gate's probe times.
-    #[doc(hidden)]
     pub fn wall_time(mut self, since_1970: std::time::Duration) -> Self {
         self.config.wall_time = Some(since_1970);
         self

@@ -70,6 +70,8 @@ pub struct Decision {
     pub grants: Vec<usize>,
     /// The waiter that goes next, and lacks only the gate's units.
     pub front: Option<usize>,
+    /// That waiter, if it must have [`Ticket::pinned`] set from now on. No other ticket may.
+    pub pinned: Option<usize>,
 }
 
 /// One key's units, and its waiters from first to last.
@@ -138,7 +140,15 @@ pub fn decide<K: Copy + Eq + Hash>(rules: &Rules<K>, tickets: &[Ticket<K>]) -> D
                 Standing::Waits(Refusal::new(reason, false).with_key_limited(is_capped));
         }
     }
-    Decision { standings, grants, front }
+    let pinned = front.filter(|&front| rules.fair && stays_in_front(tickets[front].pinned, free));
+    Decision { standings, grants, front, pinned }
+}
+
+/// Whether the front waiter of a fair gate, which lacks only the gate's units, is pinned there.
+/// Otherwise each freed unit would go to a key that holds nothing, and a heavy request would starve.
+#[inline]
+pub(crate) fn stays_in_front(was_pinned: bool, free: usize) -> bool {
+    was_pinned || free > 0
 }
 
 /// The waiter to refuse with `QueueFull`, if an arrival that must wait has made the line too long.

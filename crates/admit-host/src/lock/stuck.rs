@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::__private::printable;
+use admit::scope::printable;
 use procfs_core::process::Stat;
 
 use super::LOCK_TIMEOUT;

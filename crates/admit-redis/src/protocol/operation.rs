@@ -2,10 +2,7 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use admit::{
-    __private::{Change, KeyRule, Upgrade},
-    scope::Terms,
-};
+use admit::scope::{Change, KeyRule, Terms};
 
 use super::stored::{MOST, store_bound, store_own_cap};
 use crate::{Priority, Reason};

@@ -10,7 +10,7 @@ use redis::{ServerError, Value, from_redis_value};
 
 use super::{Stored, stored::read_names};
 use crate::{Entry, Failure, Priority, Reason, Status};
-use admit::__private::{Settings, printable};
+use admit::scope::{Settings, printable};
 
 /// The result of one call.
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use admit::__private::{Change, KeyRule, Settings};
+use admit::scope::{Change, KeyRule, Settings};
 
 use crate::{Failure, FailureKind, UNLIMITED};
 

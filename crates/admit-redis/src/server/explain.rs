@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use admit::__private::printable;
+use admit::scope::printable;
 use redis::ServerError;
 
 use super::Greeting;

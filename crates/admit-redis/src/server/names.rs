@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::__private::check_name;
+use admit::scope::check_name;
 use redis::{Value, cmd};
 
 use super::{Conversation, Pace, Peer};

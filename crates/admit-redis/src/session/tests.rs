@@ -88,10 +88,8 @@ impl Client {
 
     fn reply(&mut self, sent: &Sent, answers: Vec<Answer>) {
         let settled = !answers.iter().any(|answer| matches!(answer, Answer::Again));
-        let stored = Some(Stored {
-            changed: 1,
-            settings: admit::__private::Settings::new(1, 1, false).into(),
-        });
+        let stored =
+            Some(Stored { changed: 1, settings: admit::scope::Settings::new(1, 1, false).into() });
         let report = Report { now: 0, next_expiry: LEASE, settled, stored, answers };
         self.session.succeeded(sent, report, self.now);
     }

@@ -5,10 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{
-    __private::{Time, contain},
-    scope::Terms,
-};
+use admit::scope::{Terms, Time, contain};
 use futures_channel::oneshot::Sender;
 
 use crate::{

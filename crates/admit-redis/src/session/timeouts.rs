@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use admit::__private::Time;
+use admit::scope::Time;
 
 use super::{Session, Ticket};
 use crate::{Reason, call::Timeout, config::GRACE};

@@ -4,7 +4,7 @@ mod options;
 
 use std::{collections::BTreeSet, fmt, path::PathBuf};
 
-use admit::__private::printable;
+use admit::scope::printable;
 
 use self::options::Options;
 #[cfg(feature = "tls")]

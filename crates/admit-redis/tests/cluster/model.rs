@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use admit::{
-    __private::{Change, block_on},
-    scope::{Store, Terms},
-};
+use admit::scope::{Change, Store, Terms, block_on};
 use admit_redis::{ClusterGate, Error, Failure, Permit, Reason, Refusal, Status};
 use admit_testkit::history::{self, Subject};
 

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use admit::__private::Settings;
+use admit::scope::Settings;
 use admit_redis::{ClusterGate, FailureKind::Unavailable, Reason};
 
 use crate::support::*;
@@ -46,7 +46,7 @@ fn after_a_restart_nobody_runs_beside_a_holder_and_the_waiters_keep_their_order(
     });
 
     let status = find(&url).status().blocking().unwrap();
-    assert_eq!((Settings::of(&status), status.holders[0].ticket), (before, permit.ticket()));
+    assert_eq!((status.settings(), status.holders[0].ticket), (before, permit.ticket()));
     assert!(!permit.is_lost());
     drop(permit);
     let served = waiters.into_iter().map(|waiter| waiter.blocking().unwrap().ticket());

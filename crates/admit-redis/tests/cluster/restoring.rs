@@ -1,6 +1,6 @@
 //! Format 2 after a loss of data, and at its largest.
 
-use admit::{__private::Settings, AnyGate};
+use admit::{AnyGate, scope::Settings};
 use admit_redis::{ClusterGate, FailureKind, Priority};
 
 use crate::support::*;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Gate,
-    scope::{Store, Terms},
+    scope::{AnyStore, Store, Terms},
 };
 
 /// A gate of any scope: in a process, on a host or across a cluster. Clones share one gate.
@@ -147,7 +147,6 @@ impl AnyGate {
     }
 
     /// This gate, and then the gates that it is made of.
-    #[doc(hidden)]
     pub fn list_gates(&self) -> Vec<GateId> {
         let inner = match &self.0 {
             Scope::Node(node) => node.inner(),
@@ -189,7 +188,7 @@ impl From<Gate<String>> for AnyGate {
 impl<S: Store> From<S> for AnyGate {
     fn from(store: S) -> Self {
         let id = store.id().map_or_else(GateId::unique, |name| GateId::named(&name));
-        Self(Scope::Node(Arc::new(Node { id, kind: Kind::Store(Box::new(store)) })))
+        Self(Scope::Node(Arc::new(Node { id, kind: Kind::Store(AnyStore::new(store)) })))
     }
 }
 

@@ -14,11 +14,10 @@ mod node;
 mod permit;
 mod request;
 
-use std::pin::Pin;
-
 pub use self::{
     acquire::AnyAcquire, gate::AnyGate, id::GateId, permit::AnyPermit, request::AnyRequest,
 };
 
-type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+use crate::scope::BoxFuture;
+
 type Answer = Result<AnyPermit, crate::scope::Error>;

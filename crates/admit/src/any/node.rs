@@ -2,14 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{
-    Answer, AnyGate, AnyPermit, BoxFuture, GateId, both,
-    fallback::Fallback,
-    permit::{Parts, StorePermit},
-    request::Ask,
-};
+use super::{Answer, AnyGate, AnyPermit, GateId, both, fallback::Fallback, request::Ask};
 use crate::{
-    scope::{Error, Store, Terms},
+    scope::{AnyStore, Store},
     time::block_on,
 };
 
@@ -19,7 +14,7 @@ pub(super) struct Node {
 }
 
 pub(super) enum Kind {
-    Store(Box<dyn DynStore>),
+    Store(AnyStore),
     Both(AnyGate, AnyGate),
     Fallback(Fallback),
     #[cfg(feature = "metrics")]
@@ -30,7 +25,7 @@ impl Node {
     pub(super) async fn acquire(self: Arc<Self>, ask: Ask) -> Answer {
         let weight = ask.terms.weight;
         let parts = match &self.kind {
-            Kind::Store(store) => store.acquire(ask.terms).await?,
+            Kind::Store(store) => store.acquire(ask.terms).await?.into(),
             Kind::Both(first, second) => both::acquire(first, second, ask).await?,
             Kind::Fallback(fallback) => fallback.acquire(ask).await?,
             #[cfg(feature = "metrics")]
@@ -44,7 +39,7 @@ impl Node {
             ask.is_blocking = true;
             return block_on(self.acquire(ask));
         };
-        Ok(AnyPermit::of_node(self.id, weight, store.acquire_blocking(ask.terms)?))
+        Ok(AnyPermit::of_node(self.id, weight, store.acquire_blocking(ask.terms)?.into()))
     }
 
     pub(super) fn inner(&self) -> Vec<&AnyGate> {
@@ -71,39 +66,11 @@ impl Node {
 impl fmt::Debug for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Store(store) => f.write_str(store.type_name()),
+            Self::Store(store) => store.fmt(f),
             Self::Both(first, second) => f.debug_tuple("And").field(first).field(second).finish(),
             Self::Fallback(fallback) => fallback.fmt(f),
             #[cfg(feature = "metrics")]
             Self::Metered(metered) => f.debug_tuple("Metrics").field(metered.gate()).finish(),
         }
-    }
-}
-
-/// A [`Store`] whose types are erased.
-pub(super) trait DynStore: Send + Sync {
-    fn acquire(&self, terms: Terms) -> BoxFuture<'_, Result<Parts, Error>>;
-    fn acquire_blocking(&self, terms: Terms) -> Result<Parts, Error>;
-    #[cfg(feature = "metrics")]
-    fn last_limit(&self) -> Option<usize>;
-    fn type_name(&self) -> &'static str;
-}
-
-impl<S: Store> DynStore for S {
-    fn acquire(&self, terms: Terms) -> BoxFuture<'_, Result<Parts, Error>> {
-        Box::pin(async { Ok(StorePermit::<S>(Store::acquire(self, terms).await?).into()) })
-    }
-
-    fn acquire_blocking(&self, terms: Terms) -> Result<Parts, Error> {
-        Ok(StorePermit::<S>(Store::acquire_blocking(self, terms)?).into())
-    }
-
-    #[cfg(feature = "metrics")]
-    fn last_limit(&self) -> Option<usize> {
-        Store::last_limit(self)
-    }
-
-    fn type_name(&self) -> &'static str {
-        std::any::type_name::<S>()
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use super::{BoxFuture, GateId};
 use crate::{
     Attached, Outcome, Permit,
-    scope::{Failure, Store},
+    scope::{AnyStore, Failure, SharedPermit, Store},
 };
 
 /// Units of an [`AnyGate`](crate::AnyGate), which go back when this is dropped.
@@ -48,7 +48,7 @@ struct NodePermit {
 /// What the permit of a [`Node`](super::node::Node) is made of.
 #[derive(Default)]
 pub(super) struct Parts {
-    own: Option<Box<dyn DynPermit>>,
+    own: Option<SharedPermit>,
     /// The permits of inner gates, the last one taken first. They are released in that order, so
     /// that whoever gets the first gate's units finds the second's free too.
     inner: Vec<AnyPermit>,
@@ -129,7 +129,8 @@ impl AnyPermit {
         match &self.0 {
             Kind::InProcess(permit) => permit.queued(),
             Kind::Node(_) => {
-                self.own().is_some_and(DynPermit::queued) || self.inner().iter().any(Self::queued)
+                self.own().is_some_and(SharedPermit::queued)
+                    || self.inner().iter().any(Self::queued)
             }
         }
     }
@@ -140,7 +141,9 @@ impl AnyPermit {
         match &mut self.0 {
             Kind::InProcess(permit) => permit.record(outcome),
             Kind::Node(node) => {
-                node.parts.own.iter_mut().for_each(|own| own.record(outcome));
+                if let Some(own) = &mut node.parts.own {
+                    AnyStore::record(own, outcome);
+                }
                 node.parts.inner.iter_mut().for_each(|inner| inner.record(outcome));
             }
         }
@@ -151,7 +154,7 @@ impl AnyPermit {
     pub fn slots(&self) -> &[String] {
         let mut all = self
             .own()
-            .map(DynPermit::slots)
+            .map(SharedPermit::slots)
             .into_iter()
             .chain(self.inner().iter().map(Self::slots));
         all.find(|slots| !slots.is_empty()).unwrap_or_default()
@@ -160,19 +163,18 @@ impl AnyPermit {
     /// A cluster gate's fencing token, which rises with each admission. If several gates gave one,
     /// it is the last gate's.
     pub fn token(&self) -> Option<u64> {
-        let own = self.own().and_then(DynPermit::token);
+        let own = self.own().and_then(SharedPermit::token);
         own.or_else(|| self.inner().iter().find_map(Self::token))
     }
 
     /// Whether a lease behind this permit has been lost, so that the work must stop.
     pub fn is_lost(&self) -> bool {
-        self.own().is_some_and(DynPermit::is_lost) || self.inner().iter().any(Self::is_lost)
+        self.own().is_some_and(SharedPermit::is_lost) || self.inner().iter().any(Self::is_lost)
     }
 
     /// Why a lease behind this permit was lost, or `None` while none is.
     pub fn lost_cause(&self) -> Option<Failure> {
-        let own = self.own().filter(|own| own.is_lost());
-        let own = own.map(|own| own.lost_cause().unwrap_or_else(Failure::lost_lease));
+        let own = self.own().and_then(SharedPermit::lost_cause);
         own.or_else(|| self.inner().iter().find_map(Self::lost_cause))
     }
 
@@ -202,7 +204,7 @@ impl AnyPermit {
     /// Dropping the future changes nothing, and any number may wait.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + Sync + Unpin + use<> {
         let mut leases = Vec::new();
-        self.visit(&mut |permit| leases.extend(permit.own().map(DynPermit::lost)));
+        self.visit(&mut |permit| leases.extend(permit.own().map(SharedPermit::lost)));
         // The mutex is never locked. It only makes the future `Sync`.
         let mut leases = Mutex::new(leases);
         poll_fn(move |cx| {
@@ -213,7 +215,6 @@ impl AnyPermit {
     }
 
     /// Adds the gates at which this permit counts to `gates`.
-    #[doc(hidden)]
     pub fn list_gates(&self, gates: &mut Vec<GateId>) {
         self.visit(&mut |permit| match &permit.0 {
             Kind::InProcess(permit) => gates.extend(permit.gate().map(GateId::at)),
@@ -222,7 +223,6 @@ impl AnyPermit {
     }
 
     /// Whether [`record`](Self::record) may have an effect.
-    #[doc(hidden)]
     #[inline]
     pub fn wants_outcome(&self) -> bool {
         match &self.0 {
@@ -233,9 +233,9 @@ impl AnyPermit {
         }
     }
 
-    fn own(&self) -> Option<&dyn DynPermit> {
+    fn own(&self) -> Option<&SharedPermit> {
         let Kind::Node(node) = &self.0 else { return None };
-        node.parts.own.as_deref()
+        node.parts.own.as_ref()
     }
 
     fn inner(&self) -> &[Self] {
@@ -270,53 +270,10 @@ impl fmt::Debug for AnyPermit {
     }
 }
 
-/// A store's permit whose type is erased.
-trait DynPermit: Send + Sync {
-    fn queued(&self) -> bool;
-    fn record(&mut self, outcome: Outcome);
-    fn slots(&self) -> &[String];
-    fn token(&self) -> Option<u64>;
-    fn is_lost(&self) -> bool;
-    fn lost_cause(&self) -> Option<Failure>;
-    fn lost(&self) -> BoxFuture<'static, ()>;
-}
-
-pub(super) struct StorePermit<S: Store>(pub(super) S::Permit);
-
-impl<S: Store> From<StorePermit<S>> for Parts {
-    fn from(permit: StorePermit<S>) -> Self {
+impl From<SharedPermit> for Parts {
+    fn from(permit: SharedPermit) -> Self {
         let mut parts = Parts::of([]);
-        parts.own = Some(Box::new(permit));
+        parts.own = Some(permit);
         parts
-    }
-}
-
-impl<S: Store> DynPermit for StorePermit<S> {
-    fn queued(&self) -> bool {
-        S::queued(&self.0)
-    }
-
-    fn record(&mut self, outcome: Outcome) {
-        S::record(&mut self.0, outcome);
-    }
-
-    fn slots(&self) -> &[String] {
-        S::slots(&self.0)
-    }
-
-    fn token(&self) -> Option<u64> {
-        S::token(&self.0)
-    }
-
-    fn is_lost(&self) -> bool {
-        S::is_lost(&self.0)
-    }
-
-    fn lost_cause(&self) -> Option<Failure> {
-        S::lost_cause(&self.0)
-    }
-
-    fn lost(&self) -> BoxFuture<'static, ()> {
-        Box::pin(S::lost(&self.0))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use super::{AnyAcquire, AnyGate, AnyPermit, GateId, gate::Scope};
 use crate::{
     Clock, Gate, Key, Priority, Request,
-    scope::{Error, Terms, text::printable},
+    scope::{Error, Terms, printable},
     watch::Origin,
 };
 
@@ -147,8 +147,8 @@ impl AnyRequest {
         self
     }
 
-    /// Takes no second permit at any of these gates.
-    #[doc(hidden)]
+    /// Takes no second permit at any of these gates, at which the caller has one already. This is how
+    /// a request that passes two layers of one gate counts once.
     #[inline]
     pub fn except_at(mut self, held: Option<Vec<GateId>>) -> Self {
         self.ask.held = held.map(Vec::into_boxed_slice);

@@ -22,8 +22,7 @@ pub struct Drain {
 
 impl Drain {
     /// `status` is given the time that is left. It needs to list the holders only when none is.
-    #[doc(hidden)]
-    pub fn new(
+    pub(super) fn new(
         status: impl Fn(Duration) -> Result<Status, Failure> + Send + Sync + 'static,
     ) -> Self {
         Self { status: Box::new(status), timeout: Duration::MAX }

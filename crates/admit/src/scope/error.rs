@@ -114,20 +114,22 @@ pub enum FailureKind {
     Unavailable,
     /// The gate's storage is damaged, or has a newer format.
     Unreadable,
-    /// A gate that has holders or waiters was to be removed, or one that an older admit is using was to
-    /// move to a newer format.
+    /// The call would harm work that is running: the gate to remove has tickets, the holder to evict
+    /// cannot be stopped, or the gate to change is still being used by an older admit.
     InUse,
     /// A drain timed out.
     NotDrained,
     /// An operator evicted the request while it waited.
     Evicted,
+    /// The store has no such operation.
+    Unsupported,
 }
 
 #[cfg(feature = "metrics")]
 impl FailureKind {
-    pub(crate) const ALL: [Self; 7] = {
+    pub(crate) const ALL: [Self; 8] = {
         use FailureKind::*;
-        [Invalid, NotFound, Unavailable, Unreadable, InUse, NotDrained, Evicted]
+        [Invalid, NotFound, Unavailable, Unreadable, InUse, NotDrained, Evicted, Unsupported]
     };
 
     /// Its name in a metric's label.
@@ -140,6 +142,7 @@ impl FailureKind {
             Self::InUse => "in_use",
             Self::NotDrained => "not_drained",
             Self::Evicted => "evicted",
+            Self::Unsupported => "unsupported",
         }
     }
 }
@@ -208,15 +211,16 @@ impl From<Failure> for io::Error {
             FailureKind::Unreadable => io::ErrorKind::InvalidData,
             FailureKind::InUse => io::ErrorKind::ResourceBusy,
             FailureKind::NotDrained => io::ErrorKind::TimedOut,
+            FailureKind::Unsupported => io::ErrorKind::Unsupported,
             FailureKind::Unavailable | FailureKind::Evicted => io::ErrorKind::Other,
         };
         Self::new(kind, failure)
     }
 }
 
-/// The failures that both scopes word alike.
-#[doc(hidden)]
+/// The failures that all stores word alike. `name` is the gate's.
 impl Failure {
+    /// There is no such gate. `place` is a phrase such as "in /run/gates".
     pub fn not_found(name: &str, place: impl fmt::Display) -> Self {
         let message =
             format!("there is no gate {name:?} {place}; check the name, or create it with a limit");
@@ -227,41 +231,28 @@ impl Failure {
         Self::new(FailureKind::Unavailable, "the lease could not be renewed in time; ask again")
     }
 
+    /// The gate cannot be removed, since it has tickets.
     pub fn not_empty(name: &str) -> Self {
         let message = format!("the gate {name:?} has holders or waiters; drain it first");
         Self::new(FailureKind::InUse, message)
     }
 
-    /// `client` is the PID, and on a cluster the host.
+    /// The gate cannot be migrated yet. `client` is the PID and the host of a ticket's owner.
     pub fn older_client(name: &str, client: impl fmt::Display) -> Self {
         let message = format!(
-            "the gate {name:?} needs format 2 for this, but an older admit has a ticket there ({client}); \
+            "the gate {name:?} has an older format, and an older admit has a ticket there ({client}); \
              wait until that has finished, and upgrade admit wherever the gate is used"
         );
         Self::new(FailureKind::InUse, message)
     }
 
-    pub fn above_slots(limit: usize, slots: usize) -> Self {
-        let limit = super::text::show_bound(limit);
-        let message = format!(
-            "a limit of {limit} is above the gate's {slots} slots; give at most {slots}, or change the list of slots"
-        );
-        Self::new(FailureKind::Invalid, message)
-    }
-
-    pub fn too_many_keys(key: &str) -> Self {
-        let most = super::settings::Settings::MAX_KEYS;
-        let message = format!(
-            "the key {key:?} cannot have settings, since {most} other keys do; reset one of those first"
-        );
-        Self::new(FailureKind::Invalid, message)
-    }
-
+    /// An operator has evicted a waiter.
     pub fn evicted(name: &str) -> Self {
         let message = format!("an operator evicted this request from the line of {name:?}");
         Self::new(FailureKind::Evicted, message)
     }
 
+    /// A later release has stored the gate.
     pub fn newer_format(name: &str, format: &str) -> Self {
         let message = format!(
             "the gate {name:?} has format {format:?}, which is newer than this admit; upgrade it"
@@ -269,6 +260,7 @@ impl Failure {
         Self::new(FailureKind::Unreadable, message)
     }
 
+    /// What is stored cannot be read. `what` says which part.
     pub fn damaged(name: &str, what: impl fmt::Display) -> Self {
         let message =
             format!("the gate {name:?} is damaged: {what}; remove it and create it again");

@@ -1,4 +1,5 @@
-//! What gates of every scope have in common: their errors, their status, and the trait [`Store`].
+//! Gates that processes share: the handle [`StoreGate`], its errors and its status, and the trait
+//! [`Store`] below it.
 //!
 //! A gate's *scope* is the set of callers that share its limit: one process ([`Gate`](crate::Gate)),
 //! one host (the crate `admit-host`) or a cluster (`admit-redis`). Code that should work with any of
@@ -21,20 +22,41 @@
 //!
 //! To keep a gate somewhere else, such as in a database, implement [`Store`].
 
+mod acquire;
+mod admission;
+mod any_store;
 mod background;
+mod builder;
+mod call;
 mod drain;
+mod encoding;
 mod error;
-pub(crate) mod settings;
-pub(crate) mod slots;
+mod gate;
+mod mode;
+mod request;
+mod settings;
+mod slots;
 mod status;
 mod store;
 mod terms;
-pub(crate) mod text;
+mod text;
 
+pub(crate) use self::any_store::BoxFuture;
 pub use self::{
+    acquire::Acquire,
+    any_store::{AnyStore, SharedGate, SharedPermit},
+    builder::{List, Open},
+    call::{Call, Reply, Timeout},
     drain::{Drain, Drained},
     error::{Error, Failure, FailureKind},
+    gate::StoreGate,
+    mode::{Deferred, Immediate, Mode},
+    request::Request,
+    settings::{Change, KeyChange, Settings},
+    slots::{check_slots, free_slots},
     status::{Entry, Status},
-    store::Store,
+    store::{Detail, Store},
     terms::Terms,
+    text::{check_name, printable, show_bound},
 };
+pub use crate::{callbacks::contain, key_settings::KeyRule, machine::Time, time::block_on};

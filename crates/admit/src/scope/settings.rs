@@ -3,30 +3,43 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Failure, Status,
+    Failure, FailureKind,
     slots::check_slots,
     text::{MAX_KEY, check_text, show_bound},
 };
 use crate::{UNLIMITED, key_settings::KeyRule, policy::Rules};
 
-/// All that an operator can set.
+/// All that an operator can set on a shared gate. By default it bounds nothing.
+///
+/// ```
+/// use admit::scope::{Change, Settings};
+///
+/// let change = Change { slots: Some(vec!["gpu0".into(), "gpu1".into()]), ..Change::default() };
+/// assert_eq!(Settings::default().changed(&change)?.limit, 2);
+/// # Ok::<(), admit::scope::Failure>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "`Status` describes the fields")]
 pub struct Settings {
+    /// The most units that may be in use.
     pub limit: usize,
+    /// The cap of each key that has none of its own.
     pub per_key: usize,
+    /// Whether every request is refused.
     pub closed: bool,
-    /// Whether the gate is in format 2. Until it is, the fields below have their defaults.
-    pub is_upgraded: bool,
+    /// Whether keys are served by their shares.
     pub fair: bool,
+    /// The most requests that may wait.
     pub max_waiting: usize,
+    /// The names of the units, if they have any.
     pub slots: Vec<String>,
+    /// The keys that have a cap or a share of their own.
     pub keys: BTreeMap<String, KeyRule>,
 }
 
-/// New values for some settings, which are applied together or not at all.
+/// New values for some [`Settings`], which are applied together or not at all. Make one with
+/// `..Change::default()`, since later versions have more fields.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[expect(missing_docs, reason = "`Status` describes the fields")]
+#[expect(missing_docs, reason = "`Settings` describes the fields")]
 pub struct Change {
     pub limit: Option<usize>,
     pub per_key: Option<usize>,
@@ -35,7 +48,6 @@ pub struct Change {
     pub max_waiting: Option<usize>,
     pub slots: Option<Vec<String>>,
     pub key: Option<KeyChange>,
-    pub upgrade: Option<Upgrade>,
 }
 
 /// New values for a key's [`KeyRule`].
@@ -47,41 +59,31 @@ pub struct KeyChange {
     pub share: Option<u32>,
 }
 
-/// A move to format 2 that no setting needs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Upgrade {
-    /// It fails if an older client has a ticket.
-    Now,
-    /// It is left out if an older client has ever had one, as for a request with a priority.
-    IfNeverShared,
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            limit: UNLIMITED,
+            per_key: UNLIMITED,
+            closed: false,
+            fair: false,
+            max_waiting: UNLIMITED,
+            slots: Vec::new(),
+            keys: BTreeMap::new(),
+        }
+    }
 }
 
 impl Settings {
     /// The most keys that have settings of their own.
     pub const MAX_KEYS: usize = 1024;
 
-    /// Settings that format 1 can hold.
-    pub fn new(limit: usize, per_key: usize, closed: bool) -> Self {
-        let (slots, keys) = Default::default();
-        Self {
-            limit,
-            per_key,
-            closed,
-            is_upgraded: false,
-            fair: false,
-            max_waiting: UNLIMITED,
-            slots,
-            keys,
-        }
-    }
-
     /// The settings of a gate that a builder creates, or `None` if it gave neither a limit nor slots.
     pub fn initial(asked: &Change) -> Result<Option<Self>, Failure> {
-        let settings = Self::new(UNLIMITED, UNLIMITED, false).changed(asked)?;
+        let settings = Self::default().changed(asked)?;
         Ok((asked.limit.is_some() || !settings.slots.is_empty()).then_some(settings))
     }
 
-    /// What these settings become. The caller decides on [`Upgrade::IfNeverShared`].
+    /// What these settings become.
     pub fn changed(&self, change: &Change) -> Result<Self, Failure> {
         change.check()?;
         let mut new = self.clone();
@@ -93,7 +95,11 @@ impl Settings {
         }
         new.limit = change.limit.unwrap_or(new.limit);
         if !new.slots.is_empty() && new.limit > new.slots.len() {
-            return Err(Failure::above_slots(new.limit, new.slots.len()));
+            let (limit, slots) = (show_bound(new.limit), new.slots.len());
+            let message = format!(
+                "a limit of {limit} is above the gate's {slots} slots; give at most {slots}, or change the list of slots"
+            );
+            return Err(Failure::new(FailureKind::Invalid, message));
         }
         new.per_key = change.per_key.unwrap_or(self.per_key);
         new.closed = change.closed.unwrap_or(self.closed);
@@ -107,13 +113,13 @@ impl Settings {
             };
             new.keys.extend((!rule.is_default()).then(|| (key.clone(), rule)));
             if new.keys.len() > Self::MAX_KEYS {
-                return Err(Failure::too_many_keys(key));
+                let message = format!(
+                    "the key {key:?} cannot have settings, since {} other keys do; reset one of those first",
+                    Self::MAX_KEYS
+                );
+                return Err(Failure::new(FailureKind::Invalid, message));
             }
         }
-        new.is_upgraded |= change.upgrade == Some(Upgrade::Now)
-            || new.fair
-            || new.max_waiting != UNLIMITED
-            || !(new.slots.is_empty() && new.keys.is_empty());
         Ok(new)
     }
 
@@ -126,38 +132,6 @@ impl Settings {
             fair: self.fair,
             max_waiting: self.max_waiting,
             ..Rules::in_order_of_arrival(self.limit, self.per_key, self.closed)
-        }
-    }
-
-    /// A status that has these settings, and nobody in it.
-    pub fn to_status(&self) -> Status {
-        let mut status = Status {
-            per_key: self.per_key,
-            closed: self.closed,
-            format: 1 + u32::from(self.is_upgraded),
-            fair: self.fair,
-            max_waiting: self.max_waiting,
-            slots: self.slots.clone(),
-            key_settings: self.keys.iter().map(|(key, rule)| rule.of(key.clone())).collect(),
-            ..Status::default()
-        };
-        status.stats.limit = self.limit;
-        status
-    }
-
-    /// The settings that a status shows.
-    pub fn of(status: &Status) -> Self {
-        let keys = status
-            .key_settings
-            .iter()
-            .map(|own| (own.key.clone(), KeyRule { limit: own.limit, share: own.share }));
-        Self {
-            is_upgraded: status.format > 1,
-            fair: status.fair,
-            max_waiting: status.max_waiting,
-            slots: status.slots.clone(),
-            keys: keys.collect(),
-            ..Self::new(status.stats.limit, status.per_key, status.closed)
         }
     }
 
@@ -207,11 +181,4 @@ impl Change {
         check_slots(self.slots.as_deref().unwrap_or_default())?;
         check_text("key", self.key.as_ref().map_or("", |change| &change.key), MAX_KEY)
     }
-}
-
-/// For a request whose priority is ignored. `command` is the one that upgrades the gate.
-pub fn priority_warning(name: &str, command: &str) -> String {
-    format!(
-        "the gate {name:?} serves every priority as normal, since an older admit has used it; once none does, run {command}"
-    )
 }

@@ -2,8 +2,8 @@
 
 use std::{cmp::Reverse, fmt, time::Duration};
 
-use super::text::printable;
-use crate::{KeySettings, Priority, Stats, UNLIMITED, policy::Ticket};
+use super::{Settings, text::printable};
+use crate::{KeySettings, Priority, Stats, UNLIMITED, key_settings::KeyRule, policy::Ticket};
 
 /// One consistent reading of a gate, with everyone in it.
 ///
@@ -27,7 +27,7 @@ pub struct Status {
     pub per_key: usize,
     /// Whether the gate is closed.
     pub closed: bool,
-    /// The format in which the gate is stored. Any release of admit can use format 1.
+    /// The format in which the gate is stored.
     pub format: u32,
     /// Whether keys are served by their shares. If not, waiters of one priority go in order of arrival.
     pub fair: bool,
@@ -74,7 +74,6 @@ pub struct Entry {
     )]
     pub age: Duration,
     /// The ticket of the holder whose job made this request.
-    #[doc(hidden)]
     #[cfg_attr(feature = "serde", serde(skip))]
     pub parent: Option<u64>,
 }
@@ -98,10 +97,41 @@ impl Default for Status {
     }
 }
 
-#[doc(hidden)]
+/// For a store that makes a status.
 impl Status {
+    /// A status that has these settings, and nobody in it.
+    pub fn new(settings: &Settings, format: u32) -> Self {
+        let mut status = Self {
+            per_key: settings.per_key,
+            closed: settings.closed,
+            format,
+            fair: settings.fair,
+            max_waiting: settings.max_waiting,
+            slots: settings.slots.clone(),
+            key_settings: settings.keys.iter().map(|(key, rule)| rule.of(key.clone())).collect(),
+            ..Self::default()
+        };
+        status.stats.limit = settings.limit;
+        status
+    }
+
+    /// The settings that it shows.
+    pub fn settings(&self) -> Settings {
+        let rule = |own: &KeySettings| KeyRule { limit: own.limit, share: own.share };
+        Settings {
+            limit: self.stats.limit,
+            per_key: self.per_key,
+            closed: self.closed,
+            fair: self.fair,
+            max_waiting: self.max_waiting,
+            slots: self.slots.clone(),
+            keys: self.key_settings.iter().map(|own| (own.key.clone(), rule(own))).collect(),
+        }
+    }
+
     /// Cleans the texts, which anyone with access to the storage may have written, and fills in the
     /// figures that follow from the entries.
+    #[must_use]
     pub fn completed(mut self) -> Self {
         for entry in self.holders.iter_mut().chain(&mut self.waiters) {
             let texts = [&mut entry.key, &mut entry.label, &mut entry.host, &mut entry.user];
@@ -123,8 +153,8 @@ impl Status {
     }
 }
 
-#[doc(hidden)]
 impl Entry {
+    /// What the [policy](crate::policy) needs of it.
     pub fn for_policy(&self, holds: bool) -> Ticket<&[u8]> {
         Ticket {
             priority: self.priority,

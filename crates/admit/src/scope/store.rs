@@ -1,14 +1,33 @@
 //! The trait that a gate outside the process implements.
 
-use super::{Error, Failure, Terms};
+use super::{Change, Error, Failure, FailureKind, Status, Terms, Timeout};
 use crate::{Outcome, time::block_on};
+
+/// How much of a [`Status`] a reader needs. A store may always give more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// The settings.
+    Settings,
+    /// The settings and the units in use, for a reader that looks again and again. It may count holders
+    /// that have died, as long as a later reading does not.
+    Usage,
+    /// Whatever comes cheaply, for showing progress. The entries may be missing if there are many, and
+    /// may lack their labels and ages.
+    Glance,
+    /// The settings and the counts.
+    Counts,
+    /// Everything.
+    Entries,
+}
 
 /// A gate that keeps its limit somewhere outside the process. It converts into an
 /// [`AnyGate`](crate::AnyGate), and so works with the layers, `and`, fallbacks and metrics.
 ///
 /// `HostGate` and `ClusterGate` implement it. To add a store of your own, write
 /// [`acquire`](Self::acquire), and override the other methods that apply to it. Later versions may
-/// add methods, but only ones that have a default.
+/// add methods, but only ones that have a default. With [`read`](Self::read), [`change`](Self::change),
+/// [`evict`](Self::evict) and [`remove`](Self::remove), a [`StoreGate`](super::StoreGate) over your store
+/// can do all that a host gate can.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -45,7 +64,9 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// The future may be dropped at any point, and must then leave no units taken. If the store
     /// cannot be reached, fail with [`Unavailable`](super::FailureKind::Unavailable). If it cannot
-    /// hold the request's key, fail with [`Invalid`](super::FailureKind::Invalid).
+    /// hold the request's key, fail with [`Invalid`](super::FailureKind::Invalid). If it cannot queue the
+    /// request because older clients still use the gate, fail with [`InUse`](super::FailureKind::InUse),
+    /// and a `StoreGate` asks again until the request's wait is over.
     fn acquire(&self, terms: Terms) -> impl Future<Output = Result<Self::Permit, Error>> + Send;
 
     /// Takes a permit as [`acquire`](Self::acquire) does, and blocks this thread meanwhile. By
@@ -56,6 +77,62 @@ pub trait Store: Send + Sync + 'static {
     /// As `acquire`.
     fn acquire_blocking(&self, terms: Terms) -> Result<Self::Permit, Error> {
         block_on(self.acquire(terms))
+    }
+
+    /// Reads the gate. It must change no setting, and admit nobody who would not be admitted anyway.
+    fn read(
+        &self,
+        detail: Detail,
+        timeout: Timeout,
+    ) -> impl Future<Output = Result<Status, Failure>> + Send {
+        async { Err(unsupported("read its status")) }
+    }
+
+    /// Replaces the settings with what [`Settings::changed`](super::Settings::changed) makes of them, in
+    /// one write, and then answers the waiters for whom that decides something.
+    fn change(
+        &self,
+        change: Change,
+        timeout: Timeout,
+    ) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Err(unsupported("change its settings")) }
+    }
+
+    /// Takes out the ticket with this number, and returns whether it was there. Without `force`, a holder
+    /// that cannot be told to stop must stay, and the call fails with `InUse`.
+    fn evict(
+        &self,
+        ticket: u64,
+        force: bool,
+        timeout: Timeout,
+    ) -> impl Future<Output = Result<bool, Failure>> + Send {
+        async { Err(unsupported("evict a ticket")) }
+    }
+
+    /// Deletes the gate, or fails with `InUse` if it has a holder or a waiter.
+    fn remove(&self, timeout: Timeout) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Err(unsupported("remove a gate")) }
+    }
+
+    /// Whether the futures of those four calls, and of [`release`](Self::release), may block the thread
+    /// that polls them. If so, they get a thread of their own when they are awaited.
+    fn may_block(&self) -> bool {
+        false
+    }
+
+    /// The gate's name.
+    fn name(&self) -> &str {
+        ""
+    }
+
+    /// What an operator should know of the storage, such as that waiters must poll it.
+    fn warnings(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// The [warning](super::Settings::warning) for a builder whose settings are not the stored ones.
+    fn settings_warning(&self) -> Option<&str> {
+        None
     }
 
     /// A text that is the same for all handles to one gate, and differs between gates. It is never
@@ -69,6 +146,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// The limit that this handle last saw, for the gauge `admit_limit`. It must not block.
     fn last_limit(&self) -> Option<usize> {
+        None
+    }
+
+    /// The permit's number in the gate's status.
+    fn ticket(permit: &Self::Permit) -> Option<u64> {
         None
     }
 
@@ -104,4 +186,18 @@ pub trait Store: Send + Sync + 'static {
     fn lost(permit: &Self::Permit) -> impl Future<Output = ()> + Send + 'static {
         std::future::pending()
     }
+
+    /// Releases the permit as a drop does, and completes once none of that work is left to do.
+    fn release(
+        permit: Self::Permit,
+        timeout: Timeout,
+    ) -> impl Future<Output = Result<(), Failure>> + Send + 'static {
+        drop(permit);
+        async { Ok(()) }
+    }
+}
+
+fn unsupported(what: &str) -> Failure {
+    let message = format!("this gate's store cannot {what}; implement that method of `Store`");
+    Failure::new(FailureKind::Unsupported, message)
 }

@@ -39,7 +39,6 @@ pub struct Terms {
     /// Whether to refuse with `Full` or `KeyFull` where the request would otherwise wait.
     pub no_wait: bool,
     /// The ticket of the holder whose job makes this request. No admission depends on it.
-    #[doc(hidden)]
     pub parent: Option<u64>,
 }
 
@@ -73,9 +72,8 @@ impl Terms {
     }
 }
 
-#[doc(hidden)]
 impl Terms {
-    pub fn for_key(key: String) -> Self {
+    pub(crate) fn for_key(key: String) -> Self {
         Self { key: Some(key), ..Self::default() }
     }
 
