@@ -1,7 +1,6 @@
 //! The future of a request.
 
 use std::{
-    fmt,
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, ready},
@@ -19,25 +18,8 @@ use crate::{
     waiter::{Sleep, Step, Waiter},
 };
 
-/// The future of an awaited [`Request`](crate::Request), on any executor.
-///
-/// It never waits on the executor's thread. If the gate's lock is free, the first poll asks the gate,
-/// which takes about as long as creating two files. Any waiting is done on one background thread that
-/// all requests share, which takes the permit when its turn comes. A request that waits keeps three
-/// file descriptors open.
-///
-/// # Cancel safety
-///
-/// Dropping it gives up its place in line, or a permit that it has not yet returned.
-///
-/// ```
-/// # let dir = tempfile::tempdir()?;
-/// let gate = admit_host::HostGate::builder("builds").limit(4).dir(dir.path()).build()?;
-/// let permit = smol::block_on(async { gate.acquire().await })?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[must_use = "a future takes no permit and no place in line until it is polled"]
-pub struct Acquire {
+/// A request that waits on the background thread.
+pub(crate) struct Acquire {
     unsent: Option<(Arc<GatePath>, admit::scope::Terms)>,
     // In a mutex only so that the future is `Sync`.
     waiting: Mutex<Option<Background>>,
@@ -165,10 +147,4 @@ async fn sleep_on(Sleep { epoll, timeout }: Sleep) {
         return;
     };
     async { _ = epoll.readable().await }.or(async { _ = Timer::after(timeout).await }).await;
-}
-
-impl fmt::Debug for Acquire {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Acquire").finish_non_exhaustive()
-    }
 }

@@ -7,10 +7,11 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use admit::scope::{Change, check_name};
+use admit::scope::{Change, Open, check_name};
 
 use crate::{
-    Failure, HostGate, failure::io_failure, gate_path::GatePath, root, settings::Settings,
+    Failure, HostGate, HostStore, failure::io_failure, gate_path::GatePath, root,
+    settings::Settings,
 };
 
 /// How to find or create a gate, from [`HostGate::builder`].
@@ -32,51 +33,16 @@ pub struct Builder {
     asked: Change,
 }
 
-impl HostGate {
-    /// Starts to find or create the gate `name`: up to 64 ASCII letters, digits, `_`, `-` and `.`.
-    pub fn builder(name: impl Into<String>) -> Builder {
-        Builder { name: name.into(), dir: None, asked: Change::default() }
+impl Open for HostStore {
+    type Builder = Builder;
+
+    fn builder(name: String) -> Builder {
+        Builder { name, dir: None, asked: Change::default() }
     }
 }
 
 impl Builder {
-    /// Creates the gate with this limit if it does not exist. If it does, its stored settings stand,
-    /// and a different value here gets a [warning](HostGate::warning).
-    pub fn limit(mut self, limit: usize) -> Self {
-        self.asked.limit = Some(limit);
-        self
-    }
-
-    /// The cap for each key, if the gate is created. The default is none.
-    pub fn per_key(mut self, per_key: usize) -> Self {
-        self.asked.per_key = Some(per_key);
-        self
-    }
-
-    /// Whether keys are served by their shares, if the gate is created; see [`HostGate::set_fair`].
-    pub fn fair(mut self, fair: bool) -> Self {
-        self.asked.fair = Some(fair);
-        self
-    }
-
-    /// The most requests that may wait, if the gate is created; see [`HostGate::set_max_waiting`].
-    pub fn max_waiting(mut self, max_waiting: usize) -> Self {
-        self.asked.max_waiting = Some(max_waiting);
-        self
-    }
-
-    /// Creates the gate with these names for its units, if it does not exist; see [`HostGate::set_slots`].
-    /// The limit is the number of names, unless [`limit`](Self::limit) gives a lower one.
-    pub fn slots(mut self, slots: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.asked.slots = Some(slots.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Replaces all the settings with which the gate would be created.
-    #[doc(hidden)]
-    pub fn settings(self, asked: Change) -> Self {
-        Self { asked, ..self }
-    }
+    admit::settings_methods!(asked);
 
     /// The directory of gates, in place of `$ADMIT_DIR` or else `~/.local/state/admit`.
     ///
@@ -93,7 +59,7 @@ impl Builder {
     pub fn build(self) -> Result<HostGate, Failure> {
         check_name(&self.name)?;
         let initial = Settings::initial(&self.asked)?;
-        let dir = root::find(self.dir)?;
+        let dir = root::find_dir(self.dir.as_deref())?;
         let gate = GatePath::new(self.name, dir.clone());
         // A cleaner of old files may leave an empty directory, which is as good as none.
         let is_vacant = || fs::read_dir(&gate.path).map(|mut names| names.next().is_none());
@@ -118,6 +84,6 @@ impl Builder {
             stored.warning(&gate.name, &self.asked)
         });
         warning.iter().for_each(|warning| log::warn!("{warning}"));
-        Ok(HostGate { gate: Arc::new(gate), warning: warning.map(Arc::from) })
+        Ok(HostGate::from_store(HostStore { gate: Arc::new(gate), warning }))
     }
 }

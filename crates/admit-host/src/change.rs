@@ -2,28 +2,12 @@
 
 use admit::{policy::Standing, scope::Change};
 
-use crate::{
-    Failure,
-    note::Note,
-    plan,
-    settings::Settings,
-    transaction::{Probe, Transaction},
-};
+use crate::{Failure, plan, settings::Settings, transaction::Transaction};
 
 impl Transaction<'_> {
     /// One rename makes the whole change, also when that moves the gate to format 2.
     pub(crate) fn change(&mut self, change: &Change) -> Result<(), Failure> {
-        let mut new = self.settings.changed(change)?;
-        if !self.settings.is_upgraded {
-            if new.is_upgraded {
-                self.older_client()?.map_or(Ok(()), Err)?;
-            } else if change.upgrade == Some(Upgrade::IfNeverShared)
-                && self.header.was_never_shared()
-            {
-                // The counters do not survive a power cut, so the tickets are checked too.
-                new.is_upgraded = self.older_client()?.is_none();
-            }
-        }
+        let new = self.settings.changed(change)?;
         if new == self.settings {
             return Ok(());
         }
@@ -37,16 +21,6 @@ impl Transaction<'_> {
             self.settings = old;
             self.gate.failure(error)
         })
-    }
-
-    /// The failure that names a live ticket of an admit that cannot read format 2, if there is one.
-    fn older_client(&mut self) -> Result<Option<Failure>, Failure> {
-        self.settle(None, Probe::Everyone, &[])?;
-        let mut notes = self.index.iter().filter_map(|ticket| Note::read(self.dir(), &ticket));
-        Ok(notes.find(|note| !note.knows_format_2()).map(|note| {
-            let pid = note.pid().map_or("?".into(), |pid| pid.to_string());
-            Failure::older_client(&self.gate.name, format_args!("pid {pid} on this host"))
-        }))
     }
 
     /// Takes out the waiters that stand refused, and that the `new` settings would let stay only

@@ -5,7 +5,7 @@ use std::{
     io::{self, ErrorKind},
     path::PathBuf,
     sync::{
-        Arc, Mutex, OnceLock, PoisonError, Weak,
+        Arc, Mutex, PoisonError, Weak,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::SystemTime,
@@ -33,8 +33,6 @@ pub(crate) struct GatePath {
     pub(crate) last_limit: AtomicUsize,
     /// The ticket that last joined the line through this handle. Relaxed for the same reason.
     pub(crate) last_queued: AtomicU64,
-    /// Set once a request through this handle has had its priority ignored.
-    pub(crate) priority_warning: OnceLock<String>,
     /// The descriptor that this handle's tickets share.
     protected: Mutex<Weak<GateDir>>,
 }

@@ -53,9 +53,7 @@ compile_error!("admit-host supports Linux only; `admit` and `admit-redis` do not
 mod acquire;
 mod builder;
 mod change;
-mod control;
 mod failure;
-mod gate;
 mod gate_dir;
 mod gate_path;
 mod index;
@@ -71,11 +69,11 @@ mod ownership;
 mod permit;
 mod pipe;
 mod plan;
-mod request;
 mod root;
 mod settings;
 mod slots;
 mod status;
+mod store;
 mod threads;
 mod ticket;
 mod transaction;
@@ -86,9 +84,57 @@ mod watch;
 pub use admit::scope::{Drain, Drained, Entry, Error, Failure, FailureKind, Status};
 pub use admit::{KeySettings, Priority, Reason, Refusal, Stats, UNLIMITED};
 
-pub use self::{
-    acquire::Acquire, builder::Builder, gate::HostGate, permit::Permit, request::Request,
-};
+pub use self::{builder::Builder, permit::Permit, root::find_dir, store::HostStore};
+
+/// Bounds how many units of work run at once, among all the processes that use its name.
+///
+/// Its methods are those of [`StoreGate`](admit::scope::StoreGate), and each returns its `Result`
+/// at once. A call briefly locks the gate's directory, and fails if that is damaged or cannot be
+/// written.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let gate = admit_host::HostGate::builder("builds").limit(4).dir(dir.path()).build()?;
+/// gate.set_limit(2)?;
+/// gate.close()?;
+/// gate.drained().blocking()?;
+/// gate.remove()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type HostGate = admit::scope::StoreGate<HostStore, admit::scope::Immediate>;
+
+/// A request for a permit: options, then `.await`, `blocking()` or `now()`.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let builder = admit_host::HostGate::builder("sync").dir(dir.path());
+/// let gate = builder.limit(8).per_key(1).build()?;
+/// let _first = gate.acquire_for("acme").label("nightly").blocking()?;
+///
+/// let error = gate.acquire_for("acme").now().unwrap_err();
+/// assert_eq!(error.refusal().unwrap().reason(), admit_host::Reason::KeyFull);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type Request = admit::scope::Request<HostStore, admit::scope::Immediate>;
+
+/// The future of an awaited [`Request`], on any executor.
+///
+/// It never waits on the executor's thread. If the gate's lock is free, the first poll asks the gate,
+/// which takes about as long as creating two files. Any waiting is done on one background thread that
+/// all requests share, which takes the permit when its turn comes. A request that waits keeps three
+/// file descriptors open.
+///
+/// # Cancel safety
+///
+/// Dropping it gives up its place in line, or a permit that it has not yet returned.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let gate = admit_host::HostGate::builder("builds").limit(4).dir(dir.path()).build()?;
+/// let permit = smol::block_on(async { gate.acquire().await })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type Acquire = admit::scope::Acquire<Permit>;
 
 /// The most holders and waiters that a gate has together. One more is refused with
 /// [`QueueFull`](Reason::QueueFull).

@@ -11,11 +11,7 @@ use std::{
 
 use rustix::{fs::OFlags, io::Errno};
 
-use crate::{
-    linux,
-    lock::{lock, lock_timeout},
-    owned_ticket::OwnedTicket,
-};
+use crate::{linux, lock::lock, owned_ticket::OwnedTicket};
 
 /// Units of a host gate, which go back when this is dropped or its process dies.
 ///
@@ -81,8 +77,8 @@ impl Permit {
         command.spawn()
     }
 
-    /// Has another running process keep the slot if this one is killed, as a spawned child does.
-    #[doc(hidden)]
+    /// Has the running process `pid` keep the permit if this process dies first, as a child of
+    /// [`spawn`](Self::spawn) does. It does nothing if that process cannot be recorded.
     pub fn keep_for(&self, pid: i32) {
         let note =
             self.owned.dir.open(&self.owned.ticket.note_name(), OFlags::WRONLY | OFlags::APPEND);
@@ -90,11 +86,9 @@ impl Permit {
             note.map_err(io::Error::from).and_then(|note| linux::record_job(File::from(note), pid));
     }
 
-    /// Releases as a drop does, but waits for the gate's lock. A process that is about to exit cannot
-    /// leave any of the work to a background thread.
-    #[doc(hidden)]
-    pub fn release_before_exit(self) {
-        let lock = lock(&self.owned.gate, lock_timeout(Duration::ZERO));
+    /// Releases as a drop does, but waits for the gate's lock.
+    pub(crate) fn release(self, patience: Duration) {
+        let lock = lock(&self.owned.gate, patience);
         let _ = lock.and_then(|lock| self.owned.leave(lock));
     }
 }

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use admit::{
     Priority, Refusal,
-    policy::{Rules, Standing},
-    scope::{self as policy},
+    policy::{self, Rules, Standing},
 };
 
 use crate::{UNLIMITED, index::Index, settings::Settings, ticket::Ticket};
@@ -71,11 +70,9 @@ impl<'a> Line<'a> {
     }
 
     fn by_rank(self) -> impl Iterator<Item = Ticket<'a>> {
-        let exists =
-            move |&priority: &Priority| self.settings.is_upgraded || priority == Priority::Normal;
         let of =
             move |priority| self.index.waiters().filter(move |ticket| ticket.priority == priority);
-        Priority::ALL.into_iter().rev().filter(exists).flat_map(of)
+        Priority::ALL.into_iter().rev().flat_map(of)
     }
 
     /// The holders are summed up, into one ticket for each key that matters and one for all the rest.
@@ -201,15 +198,14 @@ impl<'a> Plan<'a> {
 fn the_front_of_a_line_gets_the_answers_of_the_whole_line() {
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let is_upgraded = rng.bool();
         let settings =
-            Settings { is_upgraded, ..Settings::new(rng.usize(..40), rng.usize(..6), false) };
+            Settings { limit: rng.usize(..40), per_key: rng.usize(..6), ..Settings::default() };
         let (keys, holders) = (rng.u8(1..30), rng.u64(..12));
         let ticket = |number| Ticket {
             number,
             weight: rng.usize(1..4),
             key: (rng.u8(..40) > 0).then(|| vec![rng.u8(..keys)].into()),
-            priority: if is_upgraded { Priority::ALL[rng.usize(..4)] } else { Priority::Normal },
+            priority: Priority::ALL[rng.usize(..4)],
             turn: 0,
             held: number <= holders || rng.u8(..100) == 0,
         };

@@ -14,12 +14,23 @@ use crate::{Failure, FailureKind, failure::io_failure, linux};
 
 const ELSEWHERE: &str = "or choose another directory with ADMIT_DIR";
 
-/// Finds the directory: the one that was `chosen`, or `ADMIT_DIR`, or the default. It may not exist.
-pub(crate) fn find(chosen: Option<PathBuf>) -> Result<PathBuf, Failure> {
+/// The directory of gates that a builder would use: the `chosen` one, or else `$ADMIT_DIR`, or else
+/// `~/.local/state/admit`. It may not exist yet.
+///
+/// ```
+/// let dir = std::path::Path::new("/run/gates");
+/// assert_eq!(admit_host::find_dir(Some(dir))?, dir);
+/// # Ok::<(), admit_host::Failure>(())
+/// ```
+///
+/// # Errors
+///
+/// If the path is not allowed, or if other users could write to the default directory.
+pub fn find_dir(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
     match (chosen, std::env::var_os("ADMIT_DIR")) {
         // Absolute, so that a later change of working directory does not change the gate.
         (Some(dir), _) => {
-            std::path::absolute(expand(&dir)?).map_err(|error| io_failure("find", &dir, error))
+            std::path::absolute(expand(dir)?).map_err(|error| io_failure("find", dir, error))
         }
         (None, Some(dir)) if dir.is_empty() => {
             Err(invalid("ADMIT_DIR is set but empty; give it a directory, or unset it".into()))

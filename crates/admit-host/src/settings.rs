@@ -15,11 +15,11 @@ pub(crate) fn unreadable(name: &str) -> Failure {
 }
 
 pub(crate) fn to_text(settings: &Settings) -> String {
-    let Settings { limit, per_key, closed, is_upgraded, fair, max_waiting, slots, keys } = settings;
+    let Settings { limit, per_key, closed, fair, max_waiting, slots, keys } = settings;
     let [limit, per_key, max_waiting] = [*limit, *per_key, *max_waiting].map(show_bound);
-    let format = 1 + u32::from(*is_upgraded);
+    let format = NEWEST_FORMAT;
     let mut text = format!("{MAGIC}{format}\nlimit {limit}\nper_key {per_key}\nclosed {closed}\n");
-    if *is_upgraded {
+    {
         text += &format!(
             "fair {fair}\nmax_waiting {max_waiting}\nslots {}\nkeys {}\n",
             slots.join(","),
@@ -49,11 +49,11 @@ fn parse_fields<'a>(
 ) -> Option<Settings> {
     let bound = |text: &str| if text == "unlimited" { Some(UNLIMITED) } else { text.parse().ok() };
     let (limit, per_key) = (bound(field("limit ")?)?, bound(field("per_key ")?)?);
-    let mut settings = Settings::new(limit, per_key, field("closed ")?.parse().ok()?);
+    let mut settings =
+        Settings { limit, per_key, closed: field("closed ")?.parse().ok()?, ..Settings::default() };
     if format == 1 {
         return Some(settings);
     }
-    settings.is_upgraded = true;
     settings.fair = field("fair ")?.parse().ok()?;
     settings.max_waiting = bound(field("max_waiting ")?)?;
     settings.slots = field("slots ")?.split_terminator(',').map(String::from).collect();

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use admit::policy::Standing;
+use admit::{policy::Standing, scope::Detail};
 use nix::unistd::User;
 use rustix::fs::OFlags;
 
@@ -36,28 +36,31 @@ pub(crate) struct Snapshot {
     slots: Assignments,
 }
 
-/// Whether the entries of a status get their PID, user, label and age, which cost a file each.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Detail {
-    Full,
-    TicketsOnly,
-}
-
 /// Reads the status under the lock. For a user who may not write to the gate, it reads it without,
 /// and then cannot leave out the dead.
 pub(crate) fn read(
     gate: &Arc<GatePath>,
-    timeout: Duration,
-    probe: Probe,
     detail: Detail,
+    timeout: Duration,
 ) -> Result<Status, Failure> {
+    let probe = match detail {
+        Detail::Settings => match gate.peek_settings()? {
+            Some(settings) => return Ok(Status::new(&settings, 2).completed()),
+            // A transaction says what is wrong.
+            None => Probe::Batch,
+        },
+        Detail::Glance => return glance(gate),
+        Detail::Usage => Probe::Batch,
+        Detail::Counts | Detail::Entries => Probe::Everyone,
+    };
     let (snapshot, transaction) = match lock(gate, timeout) {
         Err(failure) if is_denied(&failure) => (Snapshot::peek(gate)?, None),
         lock => {
             let mut transaction = Transaction::begin(gate, lock?)?;
             transaction.settle(None, probe, &[])?;
             let Transaction { ref settings, header, ref index, .. } = transaction;
-            let slots = read_slots(gate, transaction.dir(), settings, index)?;
+            let slots =
+                slots::read(transaction.dir(), index).map_err(|error| gate.failure(error))?;
             (
                 Snapshot { settings: settings.clone(), header, index: index.clone(), slots },
                 Some(transaction),
@@ -66,23 +69,11 @@ pub(crate) fn read(
     };
     // Reading thousands of notes must not hold up the gate. Whoever leaves meanwhile has no details.
     let _transaction = transaction.filter(|_| snapshot.index.len() <= FEW_TICKETS);
-    let dir = (detail == Detail::Full).then(|| gate.open()).transpose()?;
+    let dir = (detail == Detail::Entries).then(|| gate.open()).transpose()?;
     let mut users = BTreeMap::new();
     Ok(snapshot.to_status(|ticket, entry| {
         dir.iter().for_each(|dir| add_details(dir, ticket, entry, &mut users))
     }))
-}
-
-fn read_slots(
-    gate: &GatePath,
-    dir: &GateDir,
-    settings: &Settings,
-    index: &Index,
-) -> Result<Assignments, Failure> {
-    match settings.is_upgraded {
-        true => slots::read(dir, index).map_err(|error| gate.failure(error)),
-        false => Ok(Assignments::new()),
-    }
 }
 
 /// A status that costs the gate nothing. Only this handle's latest waiter has a PID.
@@ -103,11 +94,16 @@ impl Snapshot {
         let index = (0..3).find_map(|_| Header::read(&file).ok()?.read_index(&file));
         let index = index.map_or_else(|| Listing::read(&dir).map(|listing| listing.index), Ok);
         let index = index.map_err(|error| gate.failure(error))?;
-        Ok(Self { slots: read_slots(gate, &dir, &settings, &index)?, settings, header, index })
+        Ok(Self {
+            slots: slots::read(&dir, &index).map_err(|error| gate.failure(error))?,
+            settings,
+            header,
+            index,
+        })
     }
 
     fn to_status(&self, mut complete: impl FnMut(&Ticket<'_>, &mut Entry)) -> Status {
-        let mut status = self.settings.to_status();
+        let mut status = Status::new(&self.settings, 2);
         status.stats = self.header.stats;
         status.stats.limit = self.settings.limit;
         let plan =

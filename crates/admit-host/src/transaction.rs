@@ -10,7 +10,7 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use admit::{Priority, Refusal, policy::Standing, scope::Terms};
+use admit::{Refusal, policy::Standing, scope::Terms};
 
 use crate::{
     Failure,
@@ -67,7 +67,8 @@ impl<'a> Transaction<'a> {
     /// For removing a gate, which must work on a damaged one too.
     pub(crate) fn salvage(gate: &'a GatePath, lock: Lock) -> Result<Self, Failure> {
         let settings = read_settings(gate, &lock.dir)?;
-        let settings = settings.unwrap_or(Settings::new(0, 0, true));
+        let settings =
+            settings.unwrap_or(Settings { limit: 0, closed: true, ..Settings::default() });
         let header = Header::read(&lock.file).map_err(|error| gate.failure(error))?;
         let (index, _) = list(gate, &lock.dir)?;
         Ok(Self { gate, lock, settings, index, is_index_stored: false, header })
@@ -167,11 +168,7 @@ impl<'a> Transaction<'a> {
                 .find(|other| other.key.as_deref() == key)
                 .map_or(self.header.next_turn(), |other| other.turn)
         };
-        let (priority, turn) = if self.settings.is_upgraded {
-            (terms.priority, turn())
-        } else {
-            (Priority::Normal, 0)
-        };
+        let (priority, turn) = (terms.priority, turn());
         let ticket = Ticket {
             number: last.max(self.header.last_ticket).saturating_add(1),
             weight: terms.weight,
@@ -233,13 +230,11 @@ impl<'a> Transaction<'a> {
         first.iter().for_each(|first| pipe::wake(self.dir(), first));
         self.wake_behind(ticket.number);
         self.index.mark_held(ticket.number);
-        if self.settings.is_upgraded {
-            if has_waited {
-                self.index.set_turn(ticket.key.as_deref(), self.header.next_turn());
-            }
-            // Its key now ranks lower, so a grant that is out may go to someone else.
-            self.wake_answered(&self.line().front(None).answered(), None);
+        if has_waited {
+            self.index.set_turn(ticket.key.as_deref(), self.header.next_turn());
         }
+        // Its key now ranks lower, so a grant that is out may go to someone else.
+        self.wake_answered(&self.line().front(None).answered(), None);
         Ok(slots)
     }
 
@@ -280,8 +275,7 @@ impl<'a> Transaction<'a> {
         let behind = self.index.unwoken_waiters().find(|waiter| waiter.number > number);
         match behind {
             Some(behind) => pipe::wake(self.dir(), &behind),
-            None if self.settings.is_upgraded => self.wake_first(),
-            None => {}
+            None => self.wake_first(),
         }
     }
 
@@ -300,7 +294,7 @@ impl Drop for Transaction<'_> {
         self.header.pinned = if self.settings.fair { self.line().whole().pin() } else { 0 };
         // Whatever added a ticket or a holder has made the stored index void already, so a failure
         // here costs only counts and turns.
-        let _ = self.header.commit(&self.lock.file, &self.index, self.settings.is_upgraded);
+        let _ = self.header.commit(&self.lock.file, &self.index, true);
         if self.index.len() == 0 {
             self.lock.dir.touch_settings();
         }

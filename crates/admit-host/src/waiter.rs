@@ -9,9 +9,8 @@ use std::{
 };
 
 use admit::{
-    Priority,
     policy::Standing,
-    scope::{Change, Terms, Time},
+    scope::{Terms, Time},
 };
 
 use crate::{
@@ -93,9 +92,6 @@ impl Waiter {
     }
 
     fn arrive(&mut self, mut transaction: Transaction<'_>) -> Result<Step, Error> {
-        if self.terms.priority != Priority::Normal && !transaction.settings.is_upgraded {
-            self.upgrade_or_warn(&mut transaction)?;
-        }
         if transaction.may_be_stale() {
             transaction.rebuild_index()?;
         }
@@ -142,8 +138,7 @@ impl Waiter {
                     transaction.admit(&ticket, false).map_err(|error| self.gate.failure(error))?;
                 ticket.held = true;
             } else if transaction.settings.fair
-                || transaction.settings.is_upgraded
-                    && transaction.index.waiters().any(|other| other.priority < ticket.priority)
+                || transaction.index.waiters().any(|other| other.priority < ticket.priority)
             {
                 transaction.wake_first();
             }
@@ -157,20 +152,6 @@ impl Waiter {
                 .for_each(|r| transaction.header.stats.add_refused(r.reason(), 1));
         })?;
         Ok((owned, slots))
-    }
-
-    fn upgrade_or_warn(&self, transaction: &mut Transaction<'_>) -> Result<(), Failure> {
-        transaction
-            .change(&Change { upgrade: Some(Upgrade::IfNeverShared), ..Change::default() })?;
-        if !transaction.settings.is_upgraded {
-            let name = &self.gate.name;
-            self.gate.priority_warning.get_or_init(|| {
-                let warning = priority_warning(name, &format!("`admit upgrade {name}`"));
-                log::warn!("{warning}");
-                warning
-            });
-        }
-        Ok(())
     }
 
     /// Whether an arrival gets in, or joins the line (`false`).

@@ -79,8 +79,7 @@ impl Watch {
         let place = ahead - plan.with_units().filter(|ticket| is_ahead(ticket)).count();
         let before = transaction.index.waiter_before(own.number);
         let with_units = plan.with_units().take_while(|_| place == 0);
-        let last = (place == 0 && transaction.settings.is_upgraded)
-            .then(|| transaction.index.waiters().last());
+        let last = (place == 0).then(|| transaction.index.waiters().last());
         let others = with_units
             .chain(before)
             .chain(last.flatten())

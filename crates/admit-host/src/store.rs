@@ -1,0 +1,196 @@
+//! The store under a [`HostGate`](crate::HostGate).
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use admit::scope::{Call, Change, Detail, List, Store, Terms, Timeout, check_name};
+
+use crate::{
+    Error, Failure, Permit, Status,
+    acquire::Acquire,
+    failure::io_failure,
+    gate_dir::LOCK,
+    gate_path::GatePath,
+    lock::{LOCK_TIMEOUT, lock, lock_timeout},
+    pipe::{self, Life},
+    root, status,
+    ticket::Ticket,
+    transaction::{Probe, Transaction},
+    waiter::Waiter,
+};
+
+/// The directory in which a [`HostGate`](crate::HostGate) keeps its settings and its queue.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let gate = admit_host::HostGate::builder("builds").limit(4).dir(dir.path()).build()?;
+/// assert_eq!(gate.path(), dir.path().join("builds"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct HostStore {
+    pub(crate) gate: Arc<GatePath>,
+    pub(crate) warning: Option<String>,
+}
+
+/// How long a call waits for a lock that is stuck.
+fn patience(timeout: Timeout) -> Duration {
+    match timeout {
+        Timeout::Usual => LOCK_TIMEOUT,
+        Timeout::Silence(time) => lock_timeout(time),
+        Timeout::Total(time) => time,
+    }
+}
+
+impl HostStore {
+    /// The gate's own directory.
+    pub fn path(&self) -> &Path {
+        &self.gate.path
+    }
+
+    fn transaction(&self, timeout: Timeout) -> Result<Transaction<'_>, Failure> {
+        let mut transaction = Transaction::begin(&self.gate, lock(&self.gate, patience(timeout))?)?;
+        transaction.settle(None, Probe::Batch, &[])?;
+        Ok(transaction)
+    }
+}
+
+impl Store for HostStore {
+    type Permit = Permit;
+
+    async fn acquire(&self, terms: Terms) -> Result<Permit, Error> {
+        Acquire::new(Arc::clone(&self.gate), terms).await
+    }
+
+    fn acquire_blocking(&self, terms: Terms) -> Result<Permit, Error> {
+        Waiter::new(Arc::clone(&self.gate), terms)?.blocking()
+    }
+
+    async fn read(&self, detail: Detail, timeout: Timeout) -> Result<Status, Failure> {
+        status::read(&self.gate, detail, patience(timeout))
+    }
+
+    async fn change(&self, change: Change, timeout: Timeout) -> Result<(), Failure> {
+        self.transaction(timeout)?.change(&change)
+    }
+
+    async fn evict(&self, ticket: u64, force: bool, timeout: Timeout) -> Result<bool, Failure> {
+        let mut transaction = self.transaction(timeout)?;
+        let found = transaction.index.get(ticket).map(Ticket::into_owned);
+        let is_alive =
+            |ticket: &Ticket<'_>| matches!(pipe::probe(transaction.dir(), ticket), Life::Alive(_));
+        let Some(ticket) = found.filter(is_alive) else { return Ok(false) };
+        if ticket.held && !force {
+            let pid =
+                crate::note::Note::read(transaction.dir(), &ticket).and_then(|n| n.pid_to_stop());
+            let stop = pid.map_or("its process".into(), |pid| format!("it with `kill {pid}`"));
+            let message = format!(
+                "ticket {} of {:?} still runs, and would go on uncounted; stop {stop}",
+                ticket.number,
+                self.name()
+            );
+            return Err(Failure::new(crate::FailureKind::InUse, message));
+        }
+        if !ticket.held {
+            transaction.header.stats.cancelled += 1;
+            pipe::wake(transaction.dir(), &ticket);
+        }
+        transaction.remove(&ticket).map(|()| true)
+    }
+
+    async fn remove(&self, timeout: Timeout) -> Result<(), Failure> {
+        let dir = self.gate.open()?;
+        self.gate.peek_settings()?;
+        self.gate.check_own(&dir)?;
+        // A gate that has lost its lock file needs one. If this fails, taking the lock says why.
+        let _ = dir.create_file(LOCK, "");
+        let mut transaction =
+            Transaction::salvage(&self.gate, lock(&self.gate, patience(timeout))?)?;
+        transaction.settle(None, Probe::Everyone, &[])?;
+        if transaction.index.len() > 0 {
+            return Err(Failure::not_empty(self.name()));
+        }
+        self.gate
+            .remove(transaction.dir())
+            .map_err(|error| io_failure("remove", self.path(), error))
+    }
+
+    fn may_block(&self) -> bool {
+        true
+    }
+
+    fn name(&self) -> &str {
+        &self.gate.name
+    }
+
+    fn settings_warning(&self) -> Option<&str> {
+        self.warning.as_deref()
+    }
+
+    fn id(&self) -> Option<String> {
+        let path = fs::canonicalize(self.path());
+        Some(format!("host {:?}", path.as_deref().unwrap_or(self.path())))
+    }
+
+    fn last_limit(&self) -> Option<usize> {
+        Some(self.gate.last_limit.load(Relaxed))
+    }
+
+    fn queued(permit: &Permit) -> bool {
+        permit.queued()
+    }
+
+    fn slots(permit: &Permit) -> &[String] {
+        permit.slots()
+    }
+
+    fn ticket(permit: &Permit) -> Option<u64> {
+        Some(permit.ticket())
+    }
+
+    /// Waits for the gate's lock, since a process that is about to exit cannot leave any of the
+    /// work to a background thread.
+    async fn release(permit: Permit, timeout: Timeout) -> Result<(), Failure> {
+        permit.release(match timeout {
+            // The units are freed even without the lock, so the wait for it is short.
+            Timeout::Usual => lock_timeout(Duration::ZERO),
+            timeout => patience(timeout),
+        });
+        Ok(())
+    }
+}
+
+/// The place is the directory of gates, or `None` for the one that a builder would use.
+impl List<Option<&Path>> for HostStore {
+    fn names(dir: Option<&Path>) -> Call<Vec<String>> {
+        let dir = root::find_dir(dir);
+        Call::new(async |_| names_in(&dir?)).may_block(true)
+    }
+}
+
+fn names_in(dir: &Path) -> Result<Vec<String>, Failure> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(|error| io_failure("read", dir, error))?,
+    };
+    // A directory that this user may not enter is listed, so that reading it says why.
+    let has = |entry: &fs::DirEntry, file: &str| match fs::symlink_metadata(entry.path().join(file))
+    {
+        Err(error) => {
+            error.kind() == ErrorKind::PermissionDenied
+                && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        }
+        Ok(_) => true,
+    };
+    let gates = entries.flatten().filter(|entry| has(entry, LOCK));
+    let mut names: Vec<String> =
+        gates.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.retain(|name| check_name(name).is_ok());
+    names.sort();
+    Ok(names)
+}
