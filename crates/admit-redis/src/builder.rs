@@ -2,20 +2,22 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use admit::scope::{Change, Settings, check_name, printable};
+use admit::scope::{
+    Call, Change, Failure, FailureKind, Open, Settings, StoreGate, check_name, printable,
+};
 
 use crate::{
-    Call, ClusterGate, Failure, FailureKind,
-    config::{Config, Learnt, RECOVERY, RESPONSE_TIMEOUT},
-    credentials::Credentials,
-    handle::Handle,
-    protocol::{Control, Extent, Stored, check_bounds, client_id},
+    driver::Handle,
+    protocol::{Stored, check_bounds},
+    server::Credentials,
+    session::{Config, Learnt, RECOVERY, RESPONSE_TIMEOUT},
+    store::ClusterStore,
     url::Address,
 };
 
 const TIMES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(86_400);
 
-/// How to find or create a gate, from [`ClusterGate::builder`].
+/// How to find or create a gate, from [`ClusterGate::builder`](StoreGate::builder).
 ///
 /// ```
 /// # let server = admit_testkit::Server::start();
@@ -38,11 +40,11 @@ pub struct Builder {
     credentials: Option<Credentials>,
 }
 
-impl ClusterGate {
-    /// Starts to find or create the gate `name`: up to 64 ASCII letters, digits, `_`, `-` and `.`.
-    pub fn builder(name: impl Into<String>) -> Builder {
-        let (name, lease, response_timeout) =
-            (name.into(), Duration::from_secs(10), RESPONSE_TIMEOUT);
+impl Open for ClusterStore {
+    type Builder = Builder;
+
+    fn builder(name: String) -> Builder {
+        let (lease, response_timeout) = (Duration::from_secs(10), RESPONSE_TIMEOUT);
         Builder {
             name,
             asked: Change::default(),
@@ -55,43 +57,7 @@ impl ClusterGate {
 }
 
 impl Builder {
-    /// Creates the gate with this limit if it does not exist. If it does, its stored settings stand,
-    /// and a different value here gets a [warning](ClusterGate::warning).
-    pub fn limit(mut self, limit: usize) -> Self {
-        self.asked.limit = Some(limit);
-        self
-    }
-
-    /// The cap for each key, if the gate is created. The default is none.
-    pub fn per_key(mut self, per_key: usize) -> Self {
-        self.asked.per_key = Some(per_key);
-        self
-    }
-
-    /// Whether keys are served by their shares, if the gate is created; see [`ClusterGate::set_fair`].
-    pub fn fair(mut self, fair: bool) -> Self {
-        self.asked.fair = Some(fair);
-        self
-    }
-
-    /// The most requests that may wait, if the gate is created; see [`ClusterGate::set_max_waiting`].
-    pub fn max_waiting(mut self, max_waiting: usize) -> Self {
-        self.asked.max_waiting = Some(max_waiting);
-        self
-    }
-
-    /// Creates the gate with these names for its units, if it does not exist; see [`ClusterGate::set_slots`].
-    /// The limit is the number of names, unless [`limit`](Self::limit) gives a lower one.
-    pub fn slots(mut self, slots: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.asked.slots = Some(slots.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Replaces all the settings with which the gate would be created.
-    #[doc(hidden)]
-    pub fn settings(self, asked: Change) -> Self {
-        Self { asked, ..self }
-    }
+    admit::settings_methods!(asked);
 
     /// How long this handle's permits and places outlive its process: 100 ms to a day, and 10 s by
     /// default.
@@ -163,11 +129,11 @@ impl Builder {
     ///
     /// If a setting or the URL is not allowed, the server cannot be used, or there is no such gate
     /// and no limit was given.
-    pub fn connect(self, url: impl Into<String>) -> Call<ClusterGate> {
+    pub fn connect(self, url: impl Into<String>) -> Call<StoreGate<ClusterStore>> {
         let url = url.into();
         Call::new(async move |timeout| {
             let gate = self.connect_lazy(url)?;
-            match gate.read(Control::Read(Extent::Counts), timeout).await {
+            match gate.limit().within(timeout).await {
                 // It takes a handle to remove a damaged gate.
                 Err(failure) if failure.kind() != FailureKind::Unreadable => Err(failure),
                 _ => Ok(gate),
@@ -193,10 +159,11 @@ impl Builder {
     /// # Errors
     ///
     /// If the name, a setting or the [URL](Self::connect) is not allowed.
-    pub fn connect_lazy(self, url: impl Into<String>) -> Result<ClusterGate, Failure> {
+    pub fn connect_lazy(self, url: impl Into<String>) -> Result<StoreGate<ClusterStore>, Failure> {
         let address = Address::parse(&url.into())?;
         let credentials = self.credentials.clone();
-        Ok(ClusterGate { handle: Handle::start(self.config(&address)?, address, credentials)? })
+        let handle = Handle::start(self.config(&address)?, address, credentials)?;
+        Ok(StoreGate::from_store(ClusterStore { handle }))
     }
 
     fn config(self, address: &Address) -> Result<Config, Failure> {
@@ -208,8 +175,8 @@ impl Builder {
                 return Err(Failure::new(FailureKind::Invalid, message));
             }
         }
-        check_bounds(&asked)?;
         let initial = Settings::initial(&asked)?;
+        initial.iter().try_for_each(check_bounds)?;
         let client = getrandom::u64().map_err(|error| {
             Failure::new(
                 FailureKind::Unavailable,
@@ -221,9 +188,9 @@ impl Builder {
             name,
             servers: address.hosts(),
             database: address.database_id(),
-            client: client_id(client),
+            client: format!("{client:016x}"),
             process: format!("{}\t{host}", std::process::id()),
-            initial: initial.map(|settings| Stored { changed: 0, settings: settings.into() }),
+            initial: initial.map(|settings| Stored { stamp: 0, settings: settings.into() }),
             lease,
             response_timeout,
             recovery: if address.waits_for_recovery { RECOVERY } else { Duration::ZERO },

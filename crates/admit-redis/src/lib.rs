@@ -68,38 +68,50 @@
 #![forbid(unsafe_code)]
 
 mod builder;
-mod call;
-mod config;
-mod connection;
-mod connector;
-mod control;
-mod credentials;
 mod driver;
-mod gate;
-mod handle;
-mod lease;
 mod permit;
 mod protocol;
-mod request;
-mod runtime;
 mod server;
 mod session;
+mod store;
 mod url;
 
+use admit::scope::{self, Deferred};
 #[doc(inline)]
-pub use admit::scope::{Drain, Drained, Entry, Error, Failure, FailureKind, Status};
+pub use admit::scope::{Call, Drain, Drained, Entry, Error, Failure, FailureKind, Reply, Status};
 pub use admit::{KeySettings, Priority, Reason, Refusal, Stats, UNLIMITED};
 
-#[doc(hidden)]
-pub use self::url::without_passwords;
 pub use self::{
-    builder::Builder,
-    call::{Call, Reply},
-    gate::ClusterGate,
-    permit::Permit,
-    request::{Acquire, Request},
+    builder::Builder, permit::Permit, session::MAX_TICKETS, store::ClusterStore,
+    url::without_passwords,
 };
 
-/// The most permits and requests that one handle and its clones have open together. One more request
-/// is refused with [`QueueFull`](Reason::QueueFull).
-pub const MAX_TICKETS: usize = 200_000;
+/// Bounds how many units of work run at once, among all the processes that use its name on a server.
+/// [`StoreGate`](scope::StoreGate) describes its methods, whose calls each return a [`Call`].
+///
+/// Clones share one connection, so connect once and clone. All the gates of a process share one
+/// background thread. A handle cannot be used in a child of `fork`, which must connect again.
+///
+/// Dropping the last clone, permits included, blocks while releases are still being sent: for up to
+/// 250 ms, or with [`replicas`](Builder::replicas) for up to half of the response timeout more.
+///
+/// ```
+/// # let server = admit_testkit::Server::start();
+/// # let url = server.url();
+/// let gate = admit_redis::ClusterGate::builder("gpus").limit(1).connect(&url).blocking()?;
+/// gate.set_slots(["0", "1", "2", "3"]).blocking()?;
+/// let (one, two) = (gate.acquire().blocking()?, gate.acquire().weight(2).blocking()?);
+/// assert_eq!([one.slots(), two.slots()], [&["0"][..], &["1", "2"]]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type ClusterGate = scope::StoreGate<ClusterStore, Deferred>;
+
+/// A request for a permit.
+///
+/// When its wait ends it asks the server once more, and allows 250 ms or four round trips for that.
+/// If the server cannot be used it fails, at the end of its wait or sooner: after the
+/// [response timeout](Builder::response_timeout) if it is new, and after a lease if it is in the queue.
+pub type Request = scope::Request<ClusterStore, Deferred>;
+
+/// The future of a [`Request`]. A background thread takes the permit when its turn comes.
+pub type Acquire = scope::Acquire<Permit>;

@@ -2,17 +2,18 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use admit::scope::{Call, Failure};
 use futures_channel::oneshot;
 
 use crate::{
-    Call, ClusterGate, Failure, handle,
+    driver::{Handle, gone},
     protocol::Ending,
     session::{Grant, Message},
 };
 
 /// A ticket as its owner has it. Dropping it takes the ticket out of the gate.
 pub(crate) struct TicketGuard {
-    pub(crate) gate: ClusterGate,
+    pub(crate) handle: Arc<Handle>,
     pub(crate) serial: u64,
     pub(crate) weight: usize,
     /// What a drop would count as, unless the ticket has left already.
@@ -22,7 +23,7 @@ pub(crate) struct TicketGuard {
 impl Drop for TicketGuard {
     fn drop(&mut self) {
         if let Some(ending) = self.ending {
-            let _ = self.gate.handle.send(Message::Leave(self.serial, ending, None));
+            let _ = self.handle.send(Message::Leave(self.serial, ending, None));
         }
     }
 }
@@ -62,12 +63,12 @@ impl Permit {
         self.grant.queued
     }
 
-    /// The names of its units, or none if the gate had no [slots](ClusterGate::set_slots) when it was admitted.
+    /// The names of its units, or none if the gate had no [slots](admit::scope::StoreGate::set_slots) when it was admitted.
     pub fn slots(&self) -> &[String] {
         &self.grant.slots
     }
 
-    /// Its number in [`ClusterGate::status`].
+    /// Its number in the gate's [status](admit::scope::StoreGate::status).
     pub fn ticket(&self) -> u64 {
         self.grant.ticket
     }
@@ -108,7 +109,7 @@ impl Permit {
                 .cause
                 .get()
                 .cloned()
-                .unwrap_or_else(|| self.guard.gate.handle.config.renewal_too_late())
+                .unwrap_or_else(|| self.guard.handle.config.renewal_too_late())
         };
         self.is_lost().then(cause)
     }
@@ -127,12 +128,12 @@ impl Permit {
         Call::new(async move |timeout| {
             let (mut guard, (caller, answer)) = (self.guard, oneshot::channel());
             guard.ending = None;
-            guard.gate.handle.send(Message::Leave(
+            guard.handle.send(Message::Leave(
                 guard.serial,
                 Ending::Released,
                 Some((caller, timeout)),
             ))?;
-            answer.await.map_err(|_| handle::gone())?.map(drop)
+            answer.await.map_err(|_| gone())?.map(drop)
         })
     }
 }

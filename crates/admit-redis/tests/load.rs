@@ -44,7 +44,7 @@ fn a_holder_keeps_its_lease_while_twenty_thousand_dead_waiters_expire() {
     until(|| stats(&gate).waiting == 20_000);
     doomed.all(Verdict::Cut);
     // The holder's renewals are the only calls, so they meet all the expiries.
-    until(|| server.ask::<usize>("ZCARD admit:{g}:leases") == 1 || permit.is_lost());
+    until(|| server.ask::<usize>("ZCARD admit:{g}:leases") == 2 || permit.is_lost());
     assert!(!within(2 * SHORT, || permit.is_lost()), "{:?}", permit.lost_cause());
 }
 

@@ -10,28 +10,31 @@ use redis::Script;
 
 pub(crate) use self::{
     operation::{Control, Description, Ending, Extent, Mode, Operation},
-    report::{Answer, Reading, Record, Rejection, Report, failure},
+    report::{Answer, Reading, Record, Report, failure},
     stored::{Stored, check_bounds},
 };
 
-pub(crate) const GATE: &str = concat!(
-    include_str!("lua/short.lua"),
-    include_str!("lua/store.lua"),
-    include_str!("lua/order.lua"),
-    include_str!("lua/line.lua"),
-    include_str!("lua/settings.lua"),
-    include_str!("lua/operations.lua"),
-);
-pub(crate) const CHECK: &str = include_str!("lua/check.lua");
-pub(crate) const REMOVE: &str = include_str!("lua/remove.lua");
+macro_rules! script {
+    ($($file:literal),*) => { concat!($(include_str!(concat!("lua/", $file, ".lua"))),*) };
+}
+
+pub(crate) const GATE: &str =
+    script!("header", "short", "store", "reading", "order", "queue", "operations");
+/// Stands in for [`GATE`] while the gate has an older format.
+pub(crate) const MIGRATE: &str = script!("header", "store", "reading", "migrate");
+pub(crate) const CHECK: &str = script!("check");
+pub(crate) const REMOVE: &str = script!("remove");
 pub(crate) static GATE_SHA: LazyLock<String> =
     LazyLock::new(|| Script::new(GATE).get_hash().into());
 
-pub(crate) type Keys = [String; 9];
+/// A gate's keys, and then those that only formats 1 and 2 have.
+pub(crate) type Keys = [String; 10];
+/// How many of them a gate has now.
+pub(crate) const CURRENT_KEYS: usize = 5;
 
 /// The braces put all of a gate's keys and channels on one shard.
 pub(crate) fn keys(name: &str) -> Keys {
-    ["gate", "tickets", "leases", "line", "ready", "granted", "usage", "turns", "shed"]
+    ["gate", "tickets", "leases", "usage", "index", "granted", "line", "ready", "turns", "shed"]
         .map(|part| format!("admit:{{{name}}}:{part}"))
 }
 
@@ -39,16 +42,11 @@ pub(crate) fn channel(name: &str, client: &str) -> String {
     format!("admit:{{{name}}}:wake:{client}")
 }
 
-/// The script tells clients that know format 2 by the `v`. The first release's ids are all hexadecimal.
-pub(crate) fn client_id(random: u64) -> String {
-    format!("v{random:016x}")
-}
-
 /// The operations of one script call.
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub(crate) operations: Vec<Operation>,
-    /// The newest settings that the handle has. A reply repeats few of them, if they still stand.
+    /// The newest settings that the handle has. A reply leaves them out if they still stand.
     pub(crate) known: Option<Stored>,
     /// Whether the script should make the gate from those, if it finds none or an older one.
     pub(crate) restores: bool,

@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
+use admit::{
+    Priority, Reason,
+    scope::{Entry, Failure, Settings, Status, printable},
+};
 use redis::{ServerError, Value, from_redis_value};
 
-use super::{Stored, stored::read_names};
-use crate::{Entry, Failure, Priority, Reason, Status};
-use admit::scope::{Settings, printable};
+use super::Stored;
 
 /// The result of one call.
 #[derive(Debug, Default)]
@@ -48,27 +50,19 @@ pub(crate) enum Answer {
     /// With whether there was anything to do.
     Done(bool),
     Reading(Box<Reading>),
-    Rejected(Rejection),
+    /// The gate has an older format, and this process has a ticket there.
+    OlderClient(String),
     /// The script has work left that the answer depends on.
     Again,
     /// The gate has just been restored, and takes no new request until its tickets are back.
     Recovering,
 }
 
-/// Why the script has changed nothing.
-#[derive(Debug)]
-pub(crate) enum Rejection {
-    /// Format 2 is needed, and this process cannot read it.
-    OlderClient(String),
-    /// The limit is above this number of slots.
-    AboveSlots(usize),
-    TooManyKeys,
-}
-
 #[derive(Debug)]
 pub(crate) struct Reading {
+    pub(crate) stored: Stored,
     /// It has no entries.
-    pub(crate) counts: Status,
+    counts: Status,
     /// By their numbers.
     pub(crate) tickets: BTreeMap<u64, Record>,
     /// Where the next page of tickets starts, or 0 after the last.
@@ -83,6 +77,12 @@ pub(crate) struct Record {
 }
 
 impl Reading {
+    /// Adds the tickets of the page that was read before this one.
+    pub(crate) fn after(mut self, mut earlier: Self) -> Self {
+        earlier.tickets.extend(std::mem::take(&mut self.tickets));
+        Self { tickets: earlier.tickets, ..self }
+    }
+
     pub(crate) fn into_status(self) -> Status {
         let (mut status, stats) = (self.counts.clone(), self.counts.stats);
         for Record { state, entry, .. } in self.tickets.into_values() {
@@ -118,11 +118,14 @@ impl Report {
     pub(crate) fn parse(value: Value, known: Option<&Stored>) -> Option<Self> {
         let mut values = value.into_sequence().ok()?.into_iter();
         let header = values.next()?;
-        let ([now, earliest, settled], stored) = numbers(text(&header)?)?;
-        let stored = Stored::parse(stored, known)?;
+        let ([now, earliest, settled, format, stamp], settings) = numbers(text(&header)?)?;
+        let stored = match settings {
+            "" => known?.clone(),
+            text => Stored { stamp, settings: Settings::decode(text)?.into() },
+        };
         let answer = |value: Value| match text(&value) {
             Some(text) => word(text),
-            None => reading(value, now, &stored.settings),
+            None => reading(value, now, &stored, format as u32),
         };
         Some(Self {
             now,
@@ -139,8 +142,7 @@ impl Report {
 }
 
 /// A word and two numbers. For a ticket those are its state, its number and its token, and its slots follow.
-/// For a refusal
-/// that left no ticket they are the reason, 0, and whether the key's cap was in the way.
+/// For a refusal that left no ticket they are the reason, 0, and whether the key's cap was in the way.
 fn word(text: &str) -> Option<Answer> {
     let (word, rest) = text.split_once(' ')?;
     let ([number, extra], rest) = numbers(rest)?;
@@ -152,18 +154,18 @@ fn word(text: &str) -> Option<Answer> {
         "recovering" => Answer::Recovering,
         "evicted" | "revoked" => Answer::Revoked,
         "done" => Answer::Done(number == 1),
-        "older_client" => {
-            Answer::Rejected(Rejection::OlderClient(format!("pid {number} on {}", printable(rest))))
-        }
-        "above_slots" => Answer::Rejected(Rejection::AboveSlots(number as usize)),
-        "too_many_keys" => Answer::Rejected(Rejection::TooManyKeys),
+        "older_client" => Answer::OlderClient(format!("pid {number} on {}", printable(rest))),
         "again" => Answer::Again,
         "above_cap" => refused(Reason::TooLarge, true),
         _ => refused(*Reason::ALL.iter().find(|reason| reason.as_str() == word)?, extra == 1),
     })
 }
 
-fn reading(value: Value, now: u64, settings: &Settings) -> Option<Answer> {
+fn read_names(list: &str) -> Vec<String> {
+    list.split_terminator(',').map(String::from).collect()
+}
+
+fn reading(value: Value, now: u64, stored: &Stored, format: u32) -> Option<Answer> {
     type Hash = HashMap<String, String>;
     let (gate, (in_use, waiting, keys, admitted), (cursor, records)): (
         HashMap<String, u64>,
@@ -174,8 +176,10 @@ fn reading(value: Value, now: u64, settings: &Settings) -> Option<Answer> {
         let (state, entry) = entry(&record, now)?;
         Some((entry.ticket, Record { id, state: state.into(), entry }))
     };
-    let (mut status, tickets) =
-        (settings.to_status(), records.into_iter().map(record).collect::<Option<_>>()?);
+    // The empty id only keeps the key in existence.
+    let records = records.into_iter().filter(|(id, _)| !id.is_empty());
+    let tickets = records.map(record).collect::<Option<_>>()?;
+    let mut status = Status::new(&stored.settings, format);
     let (stats, total) = (&mut status.stats, |name: &str| gate.get(name).copied());
     (stats.in_use, stats.waiting, stats.keys) = (in_use, waiting, keys);
     stats.admitted = admitted;
@@ -183,26 +187,28 @@ fn reading(value: Value, now: u64, settings: &Settings) -> Option<Answer> {
     for &reason in Reason::ALL {
         stats.add_refused(reason, total(&format!("refused:{reason}")).unwrap_or(0));
     }
-    Some(Answer::Reading(Box::new(Reading { counts: status, tickets, cursor })))
+    Some(Answer::Reading(Box::new(Reading {
+        stored: stored.clone(),
+        counts: status,
+        tickets,
+        cursor,
+    })))
 }
 
 fn entry(record: &str, now: u64) -> Option<(&str, Entry)> {
     let words: Vec<&str> = record.split('\t').collect();
-    let &[state, number, weight, since, _token, key, pid, host, label, ref in_format_2 @ ..] =
-        &words[..]
+    let [state, number, since, _token, slots, weight, priority, key, pid, host, parent, label] =
+        words[..]
     else {
         return None;
     };
     let text = |word: &str| word.strip_prefix('=').map(String::from);
     let mut entry = Entry::default();
     (entry.ticket, entry.weight) = (number.parse().ok()?, weight.parse().ok()?);
-    let (label, parent) = label.split_once(super::operation::BEFORE_PARENT).unwrap_or((label, ""));
-    (entry.key, entry.label, entry.parent) = (text(key), text(label), parent.parse().ok());
-    (entry.pid, entry.host) = (pid.parse().ok(), Some(host.into()));
-    if let &[priority, slots] = in_format_2 {
-        (entry.priority, entry.slots) =
-            (*Priority::ALL.get(priority.parse::<usize>().ok()?)?, read_names(slots));
-    }
+    (entry.key, entry.label, entry.slots) = (text(key), text(label), read_names(slots));
+    (entry.pid, entry.host, entry.parent) =
+        (pid.parse().ok(), Some(host.into()), parent.parse().ok());
+    entry.priority = *Priority::ALL.get(priority.parse::<usize>().ok()?)?;
     entry.age = Duration::from_millis(now.saturating_sub(since.parse().ok()?));
     Some((state, entry))
 }

@@ -48,6 +48,13 @@ impl Address {
     }
 }
 
+/// Where a node says that the gate is.
+pub(crate) struct Redirection {
+    pub(crate) node: Node,
+    /// Whether that node has the gate's keys, and not yet their slot.
+    pub(crate) is_importing: bool,
+}
+
 impl Peer {
     /// An empty host is that of the node which answered, and "?" is one that it does not know.
     fn named(&self, host: &str, port: u16) -> Result<Node, Failure> {
@@ -58,11 +65,12 @@ impl Peer {
         }
     }
 
-    /// The node that has the slot, if the error is `MOVED SLOT HOST:PORT`.
-    pub(crate) fn redirection(&self, error: &ServerError) -> Option<Result<Node, Failure>> {
-        let (_, target) = error.details().filter(|_| error.code() == "MOVED")?.split_once(' ')?;
-        let (host, port) = target.rsplit_once(':')?;
-        Some(self.named(host, port.parse().ok()?))
+    /// Reads an error that is `MOVED SLOT HOST:PORT`, or the same with `ASK`.
+    pub(crate) fn redirection(&self, error: &ServerError) -> Option<Result<Redirection, Failure>> {
+        let is_importing = error.code() == "ASK";
+        let details = error.details().filter(|_| is_importing || error.code() == "MOVED")?;
+        let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
+        Some(self.named(host, port.parse().ok()?).map(|node| Redirection { node, is_importing }))
     }
 
     /// Each shard's nodes with its primary first, from the reply to `CLUSTER SLOTS`.

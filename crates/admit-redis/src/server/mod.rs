@@ -1,6 +1,7 @@
 //! Talking to any one server, whatever the gate.
 
 mod cluster;
+mod credentials;
 mod explain;
 mod info;
 mod names;
@@ -19,7 +20,14 @@ use tokio::{
     task::JoinSet,
 };
 
-pub(crate) use self::{cluster::node_ids, explain::Peer, info::Info, names::names, wire::Wire};
+pub(crate) use self::{
+    cluster::{Redirection, node_ids},
+    credentials::{Credentials, Fetcher},
+    explain::Peer,
+    info::Info,
+    names::names,
+    wire::Wire,
+};
 use crate::{
     Failure,
     url::{Address, Login, Node},
@@ -32,6 +40,8 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_sec
 pub(crate) struct Conversation {
     pub(crate) wire: Wire,
     pub(crate) peer: Peer,
+    /// Whether the gate's slot is on its way to this node of a Cluster.
+    pub(crate) is_importing: bool,
     /// How long each reply may take.
     timeout: Duration,
 }
@@ -127,11 +137,28 @@ impl Conversation {
         if peer.database != 0 {
             wire.push(cmd("SELECT").arg(peer.database));
         }
-        Ok(Self { wire, peer: peer.with_secret(&login.password), timeout })
+        Ok(Self { wire, peer: peer.with_secret(&login.password), is_importing: false, timeout })
     }
 
     pub(crate) fn push(&mut self, command: &Cmd) {
         self.wire.push(command);
+    }
+
+    /// Queues a command that names a key or a channel of the gate.
+    pub(crate) fn push_for_slot(&mut self, command: &Cmd) {
+        if self.is_importing {
+            self.push(&cmd("ASKING"));
+        }
+        self.push(command);
+    }
+
+    /// The reply to such a command.
+    pub(crate) async fn next_for_slot(&mut self) -> Result<Result<Value, ServerError>, Failure> {
+        if self.is_importing {
+            // If it is refused, the command is redirected again.
+            let _ = self.next().await?;
+        }
+        self.next().await
     }
 
     pub(crate) async fn greeting(&mut self) -> Result<Greeting, Failure> {

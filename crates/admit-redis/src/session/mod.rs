@@ -1,13 +1,15 @@
-//! A client's open tickets, and what becomes of them on each message, reply and alarm.
+//! A client's open requests, permits and calls, and what becomes of them on each message, reply and alarm.
 //!
 //! A session does no I/O, and each event comes with its time. Only leases read a clock.
 
 mod alarms;
+mod config;
+mod exchange;
+mod lease;
 mod polling;
 mod sending;
 #[cfg(test)]
 mod tests;
-mod ticket;
 mod timeouts;
 
 use std::{
@@ -16,18 +18,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{alarms::Alarms, polling::Polling, sending::Queues, ticket::Times};
-pub(crate) use self::{
-    sending::Sent,
-    ticket::{Asking, Caller, Grant, Ticket},
-};
-use crate::{
-    Failure, FailureKind, MAX_TICKETS, Priority, Reason,
-    call::Timeout,
-    config::Config,
-    protocol::{Answer, Ending, Operation, Report, Stored},
+use admit::{
+    Reason,
+    scope::{Failure, FailureKind, Timeout},
 };
 
+use self::{alarms::Alarms, exchange::Times, polling::Polling, sending::Queues};
+pub(crate) use self::{
+    config::{Config, GRACE, Learnt, RECOVERY, RESPONSE_TIMEOUT},
+    exchange::{Asking, Caller, Exchange, Grant},
+    lease::SuspendDetector,
+    sending::Sent,
+};
+use crate::protocol::{Answer, Ending, Operation, Report, Stored};
+
+/// The most permits and requests that one handle and its clones have open together. One more request
+/// is refused with [`QueueFull`](Reason::QueueFull).
+pub const MAX_TICKETS: usize = 200_000;
 /// How often a session with holders wakes, so that its driver soon notices the end of a suspend.
 const SUSPEND_CHECK: Duration = Duration::from_millis(100);
 /// How often a new request is sent again while a restored gate waits for its holders.
@@ -35,14 +42,14 @@ const RECOVERY_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) enum Message {
     /// A new request or call, by its serial number.
-    Open(u64, Ticket, Timeout),
+    Open(u64, Exchange, Timeout),
     Leave(u64, Ending, Option<(Caller, Timeout)>),
     /// The last handle is gone.
     Stop,
 }
 
-struct TicketState {
-    ticket: Ticket,
+struct ExchangeState {
+    exchange: Exchange,
     /// Whether it has something to send. A number in a queue without this is passed over.
     due: bool,
     /// Its place in the queue of requests, releases and calls.
@@ -54,15 +61,15 @@ struct TicketState {
     silence: Option<Duration>,
 }
 
-impl TicketState {
+impl ExchangeState {
     fn is_asking(&self) -> bool {
-        self.has_ask_out && matches!(self.ticket, Ticket::Asking(_))
+        self.has_ask_out && matches!(self.exchange, Exchange::Asking(_))
     }
 }
 
 pub(crate) struct Session {
     config: Arc<Config>,
-    tickets: BTreeMap<u64, TicketState>,
+    exchanges: BTreeMap<u64, ExchangeState>,
     queues: Queues,
     alarms: Alarms,
     polling: Polling,
@@ -90,7 +97,7 @@ impl Session {
         Self {
             known: config.initial.clone(),
             config,
-            tickets: BTreeMap::new(),
+            exchanges: BTreeMap::new(),
             queues: Queues::default(),
             alarms: Alarms::default(),
             polling: Polling::default(),
@@ -109,7 +116,7 @@ impl Session {
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.stopping && self.tickets.is_empty() && self.continuations == 0
+        self.stopping && self.exchanges.is_empty() && self.continuations == 0
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Instant> {
@@ -127,30 +134,32 @@ impl Session {
 
     pub(crate) fn receive(&mut self, message: Message, now: Instant) {
         match message {
-            Message::Open(_, Ticket::Asking(asking), _) if self.tickets.len() >= MAX_TICKETS => {
+            Message::Open(_, Exchange::Asking(asking), _)
+                if self.exchanges.len() >= MAX_TICKETS =>
+            {
                 asking.refuse(Reason::QueueFull);
             }
-            Message::Open(serial, ticket, timeout) => {
+            Message::Open(serial, exchange, timeout) => {
                 // Nothing has been tried since, so an outage may be long over.
-                self.outage.take_if(|_| self.tickets.is_empty());
-                if matches!(ticket, Ticket::Asking(_)) {
+                self.outage.take_if(|_| self.exchanges.is_empty());
+                if matches!(exchange, Exchange::Asking(_)) {
                     self.renew_at.get_or_insert(now + self.config.lease / 4);
                 }
-                let state = TicketState {
-                    ticket,
+                let state = ExchangeState {
+                    exchange,
                     due: false,
                     turn: 0,
                     sent: false,
                     has_ask_out: false,
                     silence: None,
                 };
-                self.tickets.insert(serial, state);
+                self.exchanges.insert(serial, state);
                 self.start_timeout(serial, timeout, now);
                 self.send_soon(serial);
             }
             Message::Leave(serial, ending, caller) => {
                 let (caller, timeout) = caller.unzip();
-                self.update(serial, now, |_| Some(Ticket::Leaving { ending, caller }));
+                self.update(serial, now, |_| Some(Exchange::Leaving { ending, caller }));
                 timeout.into_iter().for_each(|timeout| self.start_timeout(serial, timeout, now));
             }
             Message::Stop => self.stopping = true,
@@ -163,12 +172,12 @@ impl Session {
 
     pub(crate) fn on_timer(&mut self, now: Instant) {
         let is_due = |at: &mut Instant| *at <= now;
-        if self.renew_at.take_if(is_due).is_some() && !self.tickets.is_empty() {
+        if self.renew_at.take_if(is_due).is_some() && !self.exchanges.is_empty() {
             self.renew_at = Some(now + self.config.lease / 4);
             self.renew_all();
         }
         if self.check_at.take_if(is_due).is_some()
-            && self.tickets.values().any(|state| matches!(state.ticket, Ticket::Asking(_)))
+            && self.exchanges.values().any(|state| matches!(state.exchange, Exchange::Asking(_)))
         {
             self.continuations = self.continuations.max(1);
         }
@@ -189,13 +198,13 @@ impl Session {
     }
 
     fn has_holders(&self) -> bool {
-        self.tickets.values().any(|state| matches!(state.ticket, Ticket::Holding { .. }))
+        self.exchanges.values().any(|state| matches!(state.exchange, Exchange::Holding { .. }))
     }
 
     /// The machine has been suspended, so each lease ends sooner than its alarm says.
     pub(crate) fn resumed(&mut self, now: Instant) {
-        for (&serial, state) in &mut self.tickets {
-            if let Ticket::Holding { keeper, .. } = &mut state.ticket {
+        for (&serial, state) in &mut self.exchanges {
+            if let Exchange::Holding { keeper, .. } = &mut state.exchange {
                 keeper.until = now + keeper.lease.remaining();
                 self.alarms.set(serial, Some(keeper.until));
             }
@@ -230,13 +239,9 @@ impl Session {
         (self.heard, self.round_trip, self.outage) = (Some(now), now - sent.at, None);
         if let Some(stored) = report.stored {
             self.config.learn(&stored.settings);
-            let has_priority = |operation: &Operation| matches!(operation, Operation::Ask { priority, .. } if *priority != Priority::Normal);
-            if !stored.settings.is_upgraded && sent.batch.operations.iter().any(has_priority) {
-                self.config.warn_of_priority();
-            }
             // A reply that waited for replicas comes after later ones.
             self.known =
-                self.known.take().filter(|known| known.changed > stored.changed).or(Some(stored));
+                self.known.take().filter(|known| known.stamp > stored.stamp).or(Some(stored));
             let check_at = now + report.next_expiry.min(self.config.lease);
             self.check_at = Some(
                 self.check_at
@@ -269,15 +274,18 @@ impl Session {
             _ => {}
         }
         let config = Arc::clone(&self.config);
-        self.update(serial, now, |ticket| match ticket {
+        self.update(serial, now, |exchange| match exchange {
             // It was dropped meanwhile, and its leave is yet to be answered.
-            Ticket::Leaving { .. } if !matches!(operation, Operation::Leave { .. }) => Some(ticket),
-            ticket => ticket.answered(answer, times, &config),
+            Exchange::Leaving { .. } if !matches!(operation, Operation::Leave { .. }) => {
+                Some(exchange)
+            }
+            exchange => exchange.answered(answer, times, &config),
         });
-        if let (Operation::Ask { .. }, Some(state)) = (operation, self.tickets.get_mut(&serial)) {
+        if let (Operation::Ask { .. }, Some(state)) = (operation, self.exchanges.get_mut(&serial)) {
             state.has_ask_out = false;
             // News may have come while the ask was out.
-            if state.due && matches!(state.ticket, Ticket::Asking(_) | Ticket::Holding { .. }) {
+            if state.due && matches!(state.exchange, Exchange::Asking(_) | Exchange::Holding { .. })
+            {
                 self.retry(serial);
             }
         }
@@ -289,42 +297,52 @@ impl Session {
         let fails_waiters = now - since >= self.config.lease;
         let has_no_gate = matches!(failure.kind(), FailureKind::NotFound | FailureKind::Unreadable);
         if fails_waiters || !failure.is_outage() {
-            for serial in Vec::from_iter(self.tickets.keys().copied()) {
-                self.update(serial, now, |ticket| match &ticket {
-                    Ticket::Asking(asking) if asking.is_queued() && !fails_waiters => Some(ticket),
-                    Ticket::Asking(asking) if asking.is_queued() => ticket.failed(&failure),
-                    _ if has_no_gate => {
-                        ticket.failed(&failure).filter(|ticket| !ticket.is_leaving())
+            for serial in Vec::from_iter(self.exchanges.keys().copied()) {
+                self.update(serial, now, |exchange| match &exchange {
+                    Exchange::Asking(asking) if asking.is_queued() && !fails_waiters => {
+                        Some(exchange)
                     }
-                    _ if !failure.is_outage() => ticket.failed(&failure),
-                    _ => Some(ticket),
+                    Exchange::Asking(asking) if asking.is_queued() => exchange.failed(&failure),
+                    _ if has_no_gate => {
+                        exchange.failed(&failure).filter(|exchange| !exchange.is_leaving())
+                    }
+                    _ if !failure.is_outage() => exchange.failed(&failure),
+                    _ => Some(exchange),
                 });
             }
         }
-        self.queues.retain(|serial| self.tickets.contains_key(&serial));
+        self.queues.retain(|serial| self.exchanges.contains_key(&serial));
         (self.outage, self.continuations) = (Some((failure, since)), 0);
     }
 
     /// Replaces a ticket, and gives it the alarm and the turn that its new state needs.
-    fn update(&mut self, serial: u64, now: Instant, change: impl FnOnce(Ticket) -> Option<Ticket>) {
-        let Some(state) = self.tickets.get_mut(&serial) else { return };
-        let was_leaving = state.ticket.is_leaving();
-        let ticket = change(std::mem::replace(&mut state.ticket, Ticket::Lost));
+    fn update(
+        &mut self,
+        serial: u64,
+        now: Instant,
+        change: impl FnOnce(Exchange) -> Option<Exchange>,
+    ) {
+        let Some(state) = self.exchanges.get_mut(&serial) else { return };
+        let was_leaving = state.exchange.is_leaving();
+        let exchange = change(std::mem::replace(&mut state.exchange, Exchange::Lost));
         // A ticket that the server has never heard of has nothing to leave.
-        let Some(ticket) = ticket.filter(|ticket| state.sent || !ticket.is_leaving()) else {
+        let Some(exchange) = exchange.filter(|exchange| state.sent || !exchange.is_leaving())
+        else {
             self.alarms.set(serial, None);
-            self.tickets.remove(&serial);
+            self.exchanges.remove(&serial);
             return;
         };
-        state.ticket = ticket;
-        let (alarm, starts_leaving) = match &state.ticket {
-            Ticket::Asking(asking) if asking.is_queued() && !asking.closing => (asking.end, false),
-            Ticket::Holding { keeper, .. } => {
+        state.exchange = exchange;
+        let (alarm, starts_leaving) = match &state.exchange {
+            Exchange::Asking(asking) if asking.is_queued() && !asking.closing => {
+                (asking.end, false)
+            }
+            Exchange::Holding { keeper, .. } => {
                 self.suspend_check_at.get_or_insert(now + SUSPEND_CHECK);
                 (Some(keeper.until), false)
             }
-            Ticket::Lost => (None, false),
-            Ticket::Leaving { .. } if !was_leaving => (Some(now + self.config.lease), true),
+            Exchange::Lost => (None, false),
+            Exchange::Leaving { .. } if !was_leaving => (Some(now + self.config.lease), true),
             _ => return,
         };
         state.silence = None;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Session, Ticket};
+use super::{Exchange, Session};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// Each poll asks for this many of the oldest waiters, who are the likeliest to have news, and for as
@@ -34,9 +34,9 @@ impl Polling {
 impl Session {
     pub(super) fn poll_waiters(&mut self) {
         let waiters_from = |start: u64| {
-            let tickets = self.tickets.range(start..);
+            let tickets = self.exchanges.range(start..);
             tickets
-                .filter(|(_, state)| matches!(state.ticket, Ticket::Asking(_)))
+                .filter(|(_, state)| matches!(state.exchange, Exchange::Asking(_)))
                 .map(|(&serial, _)| serial)
                 .take(POLLED)
         };

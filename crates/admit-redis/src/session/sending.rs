@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Session, Ticket, TicketState};
+use super::{Exchange, ExchangeState, Session};
 use crate::protocol::{Batch, Operation};
 
 /// The work in one script call, in the units of [`Operation::cost`].
@@ -57,9 +57,9 @@ impl Queues {
     }
 
     /// A holder never waits behind requests, whatever the reason for its renewal.
-    fn insert(&mut self, serial: u64, state: &TicketState) {
-        match &state.ticket {
-            Ticket::Holding { keeper, .. } => _ = self.renewals.insert((keeper.until, serial)),
+    fn insert(&mut self, serial: u64, state: &ExchangeState) {
+        match &state.exchange {
+            Exchange::Holding { keeper, .. } => _ = self.renewals.insert((keeper.until, serial)),
             _ => _ = self.urgent.insert(state.turn, serial),
         }
     }
@@ -87,12 +87,12 @@ impl Session {
     }
 
     pub(super) fn renew_all(&mut self) {
-        for (&serial, state) in &mut self.tickets {
-            match &state.ticket {
-                Ticket::Holding { keeper, .. } if !state.due => {
+        for (&serial, state) in &mut self.exchanges {
+            match &state.exchange {
+                Exchange::Holding { keeper, .. } if !state.due => {
                     _ = self.queues.renewals.insert((keeper.until, serial))
                 }
-                Ticket::Asking(_) if !state.due => self.queues.routine.push_back(serial),
+                Exchange::Asking(_) if !state.due => self.queues.routine.push_back(serial),
                 _ => continue,
             }
             state.due = true;
@@ -159,11 +159,11 @@ impl Session {
             let Some(serial) = serial else { break };
             // A second ask could make a new ticket after the first had been refused.
             let Some(state) =
-                self.tickets.get_mut(&serial).filter(|state| state.due && !state.is_asking())
+                self.exchanges.get_mut(&serial).filter(|state| state.due && !state.is_asking())
             else {
                 continue;
             };
-            let Some(operation) = state.ticket.operation(serial, now) else {
+            let Some(operation) = state.exchange.operation(serial, now) else {
                 state.due = false;
                 continue;
             };
@@ -187,13 +187,13 @@ impl Session {
 
     /// Queues a ticket's operation again, ahead of those that came after it.
     pub(super) fn retry(&mut self, serial: u64) {
-        let Some(state) = self.tickets.get_mut(&serial) else { return };
+        let Some(state) = self.exchanges.get_mut(&serial) else { return };
         (state.due, state.has_ask_out) = (true, false);
         self.queues.insert(serial, state);
     }
 
     pub(super) fn send_soon(&mut self, serial: u64) {
-        if let Some(state) = self.tickets.get_mut(&serial) {
+        if let Some(state) = self.exchanges.get_mut(&serial) {
             (state.due, state.turn) = (true, self.queues.next_turn);
             self.queues.next_turn += 1;
             self.queues.insert(serial, state);

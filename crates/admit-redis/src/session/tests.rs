@@ -6,7 +6,6 @@ use futures_channel::oneshot::{self, Receiver};
 use super::*;
 use crate::{
     Error,
-    config::GRACE,
     protocol::{Control, Extent, Mode},
 };
 
@@ -47,15 +46,15 @@ impl Client {
         client
     }
 
-    fn open(&mut self, ticket: Ticket) -> u64 {
+    fn open(&mut self, exchange: Exchange) -> u64 {
         let serial = self.serials.next().unwrap();
-        self.session.receive(Message::Open(serial, ticket, Timeout::Usual), self.now);
+        self.session.receive(Message::Open(serial, exchange, Timeout::Usual), self.now);
         serial
     }
 
     fn call(&mut self, control: Control) -> Receiver<Result<Answer, Failure>> {
         let (caller, answer) = oneshot::channel();
-        self.open(Ticket::Calling { control, caller });
+        self.open(Exchange::Calling { control, caller });
         answer
     }
 
@@ -63,7 +62,7 @@ impl Client {
         let ((caller, answer), end) =
             (oneshot::channel(), timeout.map(|timeout| self.now + timeout));
         let asking = Asking::new(Terms::default(), end, &self.session.config, caller);
-        (self.open(Ticket::Asking(asking)), answer)
+        (self.open(Exchange::Asking(asking)), answer)
     }
 
     fn hold(&mut self) -> (u64, Grant) {
@@ -88,8 +87,7 @@ impl Client {
 
     fn reply(&mut self, sent: &Sent, answers: Vec<Answer>) {
         let settled = !answers.iter().any(|answer| matches!(answer, Answer::Again));
-        let stored =
-            Some(Stored { changed: 1, settings: admit::scope::Settings::new(1, 1, false).into() });
+        let stored = Some(Stored { stamp: 1, settings: Default::default() });
         let report = Report { now: 0, next_expiry: LEASE, settled, stored, answers };
         self.session.succeeded(sent, report, self.now);
     }
@@ -137,7 +135,9 @@ fn a_holder_renews_four_times_in_a_lease() {
         client.advance(SECOND);
         assert!(matches!(client.exchange(|_| HELD)[..], [Operation::Renew { .. }]));
     }
-    assert!(grant.lease.remaining() > 2 * LEASE);
+    assert!(!grant.lease.remaining().is_zero());
+    let alarm = client.session.alarms.next();
+    assert_eq!(alarm, Some(client.now + LEASE * 4 / 5), "it is lost only then");
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_request_that_is_dropped_on_its_way_gives_back_what_it_gets() {
     client.reply(&sent, vec![HELD]);
     let operations = client.exchange(|_| Answer::Done(true));
     assert_eq!(operations, [Operation::Leave { serial, ending: Ending::Cancelled }]);
-    assert!(client.session.tickets.is_empty());
+    assert!(client.session.exchanges.is_empty());
 }
 
 #[test]

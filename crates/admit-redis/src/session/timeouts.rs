@@ -5,10 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-use admit::scope::Time;
+use admit::{
+    Reason,
+    scope::{Time, Timeout},
+};
 
-use super::{Session, Ticket};
-use crate::{Reason, call::Timeout, config::GRACE};
+use super::{Exchange, GRACE, Session};
 
 impl Session {
     /// How long each step of connecting may take. An attempt that began in an outage must leave a
@@ -31,13 +33,13 @@ impl Session {
     /// Sets the alarm of a request, a call or a release that begins now.
     pub(super) fn start_timeout(&mut self, serial: u64, timeout: Timeout, now: Instant) {
         let (grace, usual) = (self.grace(), self.config.response_timeout);
-        let Some(state) = self.tickets.get_mut(&serial) else { return };
+        let Some(state) = self.exchanges.get_mut(&serial) else { return };
         let (mut length, mut end) = match timeout {
             Timeout::Usual => (usual, None),
-            Timeout::Silence(length) => (length.max(grace), None),
+            Timeout::Silence(length) => (length.min(usual).max(grace), None),
             Timeout::Total(length) => (length, None),
         };
-        if let Ticket::Asking(asking) = &mut state.ticket {
+        if let Exchange::Asking(asking) = &mut state.exchange {
             // `now` has no timeout to keep but the usual.
             end = asking.end.filter(|_| !asking.terms.no_wait);
             let is_over = end.take_if(|end| *end <= now).is_some();
@@ -50,9 +52,9 @@ impl Session {
 
     pub(super) fn time_up(&mut self, serial: u64, now: Instant) {
         let (grace, heard) = (self.grace(), self.heard.filter(|_| self.outage.is_none()));
-        let Some(state) = self.tickets.get_mut(&serial) else { return };
+        let Some(state) = self.exchanges.get_mut(&serial) else { return };
         let mut end = None;
-        if let Ticket::Asking(asking) = &mut state.ticket
+        if let Exchange::Asking(asking) = &mut state.exchange
             && !asking.closing
         {
             end = asking.end;
@@ -74,24 +76,25 @@ impl Session {
             None => self.config.silence(),
         };
         let is_outage = self.outage.is_some();
-        self.update(serial, now, |ticket| match ticket {
+        self.update(serial, now, |exchange| match exchange {
             // The server is answering, and has only not come to this one yet.
-            Ticket::Asking(asking) if asking.end.is_some_and(|end| heard > Some(end)) => {
+            Exchange::Asking(asking) if asking.end.is_some_and(|end| heard > Some(end)) => {
                 let is_late =
                     !asking.is_queued() && asking.terms.time(asking.end, now) == Time::TooLate;
                 asking.refuse(if is_late { Reason::NoTime } else { Reason::TimedOut })
             }
-            Ticket::Holding { keeper, .. } => {
+            Exchange::Holding { keeper, .. } => {
                 if is_outage {
                     keeper.lose(failure);
                 }
-                Some(Ticket::Lost)
+                Some(Exchange::Lost)
             }
             // Its lease has run out on the server too.
-            Ticket::Leaving { caller: None, .. } => None,
-            ticket => ticket.failed(&failure),
+            Exchange::Leaving { caller: None, .. } => None,
+            exchange => exchange.failed(&failure),
         });
-        if let Some(state) = self.tickets.get_mut(&serial).filter(|state| state.ticket.is_leaving())
+        if let Some(state) =
+            self.exchanges.get_mut(&serial).filter(|state| state.exchange.is_leaving())
         {
             state.silence = None;
             self.alarms.set(serial, Some(now + self.config.lease));

@@ -150,7 +150,7 @@ fn an_admission_that_the_replicas_do_not_acknowledge_leaves_no_holder() {
         failure(gate.acquire().timeout(timeout).blocking(), Unavailable);
         // As a process that exits.
         drop(gate);
-        assert_eq!(server.ask::<usize>("HLEN admit:{g}:tickets"), 0, "{timeout:?}");
+        assert!(is_empty(&server), "{timeout:?}");
     }
 }
 

@@ -200,7 +200,7 @@ fn under_faults(has_slots: bool) {
         .release()
         .blocking()
         .unwrap();
-    assert_eq!(server.ask::<usize>("DBSIZE"), 1);
+    assert!(is_empty(&server));
 
     let spans = read_spans(&fs::read_to_string(&log).unwrap());
     let at_the_limit = check(&spans, &losses);

@@ -28,7 +28,7 @@ fn a_grant_whose_reply_is_lost_takes_one_slot_and_one_release_frees_it() {
         // The gate has connected twice, and this is the test's own connection.
         assert!(server.ask::<String>("INFO stats").contains("total_connections_received:3\r"));
         permit.release().blocking().unwrap();
-        assert_eq!(server.ask::<Vec<String>>("KEYS *"), ["admit:{g}:gate"]);
+        assert!(is_empty(&server));
     }
 }
 
@@ -125,7 +125,7 @@ fn a_thousand_waiters_share_one_subscription_and_do_not_poll() {
     assert_eq!(reasons.collect::<Vec<_>>(), [Reason::Closed; 300]);
     drop(permits);
     assert_eq!((stats(&gate).in_use, stats(&gate).refused_total()), (0, 300));
-    assert_eq!(server.ask::<usize>("DBSIZE"), 1);
+    assert!(is_empty(&server));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn the_leases_of_a_process_that_is_cut_off_all_end_before_anyone_is_refused() {
     proxy.all(Verdict::Cut);
     until(|| {
         let [seconds, _]: [u64; 2] = server.ask("TIME");
-        server.ask::<usize>(&format!("ZCOUNT admit:{{g}}:leases {seconds}000 +inf")) == 0
+        server.ask::<usize>(&format!("ZCOUNT admit:{{g}}:leases {seconds}000 ({NEVER}")) == 0
     });
     assert!(other.acquire().weight(350).now().blocking().is_ok());
     assert_eq!(stats(&other).cancelled, 1);
@@ -184,7 +184,7 @@ fn dropping_the_last_handle_sends_its_releases_and_closes_the_connection() {
     let server = Server::start();
     drop(connect(&server.url(), 1, LONG).acquire().timeout(Duration::MAX).blocking().unwrap());
     until(|| server.ask::<Vec<String>>("PUBSUB SHARDCHANNELS").is_empty());
-    assert_eq!(server.ask::<usize>("DBSIZE"), 1);
+    assert!(is_empty(&server));
 }
 
 #[test]

@@ -59,8 +59,8 @@ fn random_histories_give_the_grants_and_refusals_of_the_reference_policy() {
             1000,
             if seed < 4 { 600 } else { 100 },
         );
-        until(|| server.ask::<usize>("DBSIZE") == 1);
-        assert_eq!(server.ask::<Option<String>>("HGET admit:{g}:gate out"), None);
+        until(|| is_empty(&server));
+        assert_eq!(server.ask::<String>("HGET admit:{g}:gate out"), "");
     }
 }
 
@@ -101,7 +101,7 @@ fn a_cap_that_changes_who_is_ready_and_admits_nobody_is_not_taken_for_a_loss_of_
 /// A lone request or release takes the script's short path. Together with a reading, it takes the long one.
 #[test]
 fn the_short_path_stores_what_the_long_one_does() {
-    let parts = ["short", "store", "order", "line", "settings", "operations"];
+    let parts = ["header", "short", "store", "reading", "order", "queue", "operations"];
     let script: String = parts
         .map(|part| std::fs::read_to_string(format!("src/protocol/lua/{part}.lua")).unwrap())
         .concat();
@@ -109,15 +109,16 @@ fn the_short_path_stores_what_the_long_one_does() {
     let mut redis = redis::Client::open(server.bare_url()).unwrap().get_connection().unwrap();
     // The clock stands still, so that both gates see the same times.
     let script = script.replace("call('TIME')", "{ '1800000000', '5' }");
+    let settings = admit::scope::Settings { limit: 4, per_key: 2, ..Default::default() };
+    let offer = format!("0\n{}", settings.encode());
     let mut run = |name: &str, operations: &[&str]| {
         let keys =
-            ["gate", "tickets", "leases", "line", "ready", "granted", "usage", "turns", "shed"]
-                .map(|key| format!("{name}:{key}"));
+            ["gate", "tickets", "leases", "usage", "index"].map(|key| format!("{name}:{key}"));
         let reply: Vec<redis::Value> = redis::cmd("EVAL")
-            .arg((&script, 9, &keys, 1000, 0, "7 4 2 0", operations))
+            .arg((&script, 5, &keys, 1000, 7, &offer, operations))
             .query(&mut redis)
             .unwrap();
-        let state: Vec<Option<String>> = server.ask(&format!("HMGET {name}:gate state own mixed"));
+        let state: Vec<Option<String>> = server.ask(&format!("HMGET {name}:gate state"));
         let tickets: BTreeMap<String, String> = server.ask(&format!("HGETALL {name}:tickets"));
         (
             reply[1].clone(),
@@ -131,7 +132,7 @@ fn the_short_path_stores_what_the_long_one_does() {
         let (id, mode) = (rng.u8(..5), ["wait", "now", "last", "late"][rng.usize(..4)]);
         let operation = match rng.u8(..5) {
             0 | 1 => format!(
-                "ask\tc:{id}\t0\t{mode}\t{}\t{}\t1\thost\t=label",
+                "ask\tc:{id}\t0\t{mode}\t{}\t1\t{}\t1\thost\t\t=label",
                 rng.u8(1..4),
                 ["", "", "=a"][rng.usize(..3)]
             ),
@@ -146,20 +147,4 @@ fn the_short_path_stores_what_the_long_one_does() {
         );
     }
     assert!(server.ask::<String>("INFO commandstats").contains("cmdstat_hsetnx"));
-}
-
-/// The first release finishes a sweep by itself, and knows nothing of a withdrawal that is under way.
-#[test]
-fn grants_that_are_withdrawn_after_an_older_client_has_swept_stay_refused() {
-    let server = Server::start();
-    let (proxy, gate) = (Proxy::new(&server), connect(&server.url(), 0, LONG));
-    let distant = connect(&proxy.url(), 0, LONG);
-    let _waiters = [(); 3].map(|()| queue(&distant, ClusterGate::acquire));
-    proxy.all(Verdict::Cut);
-    gate.set_limit(3).blocking().unwrap();
-    let state: String = server.ask("HGET admit:{g}:gate state");
-    let mut words = Vec::from_iter(state.split(' '));
-    words[3] = "1";
-    server.run(&format!("HSET|admit:{{g}}:gate|state|{}|withdrawing|4", words.join(" ")));
-    assert_eq!((stats(&gate).in_use, stats(&gate).refused(Reason::Closed)), (0, 3));
 }

@@ -6,7 +6,6 @@ use std::{
     time::Instant,
 };
 
-use admit::scope::Settings;
 use admit_redis::{ClusterGate, FailureKind::Unavailable, Reason};
 
 use crate::support::*;
@@ -20,7 +19,7 @@ fn after_a_restart_nobody_runs_beside_a_holder_and_the_waiters_keep_their_order(
     let mut server = Server::start();
     let operator = connect(&server.url(), 1, LONG);
     operator.set_max_waiting(500).blocking().unwrap();
-    let (url, before) = (server.bare_url(), Settings::of(&operator.status().blocking().unwrap()));
+    let (url, before) = (server.bare_url(), operator.status().blocking().unwrap().settings());
     drop(operator);
     let permit = find(&url).acquire().blocking().unwrap();
     // Each has a connection of its own, so they return in no set order.

@@ -1,6 +1,6 @@
-//! Format 2 after a loss of data, and at its largest.
+//! The largest settings, after a loss of data.
 
-use admit::{AnyGate, scope::Settings};
+use admit::AnyGate;
 use admit_redis::{ClusterGate, FailureKind, Priority};
 
 use crate::support::*;
@@ -23,7 +23,7 @@ fn a_handle_restores_every_setting_that_it_has_seen() {
     operator.set_slots((0..1024).map(|n| format!("{n:>64}"))).blocking().unwrap();
     operator.set_fair(true).blocking().unwrap();
     operator.set_max_waiting(77).blocking().unwrap();
-    let before = Settings::of(&operator.status().blocking().unwrap());
+    let before = operator.status().blocking().unwrap().settings();
     assert_eq!(
         (before.keys.len(), before.keys.values().map(|rule| rule.share).max()),
         (1024, Some(1000))
@@ -34,7 +34,7 @@ fn a_handle_restores_every_setting_that_it_has_seen() {
     let permit =
         AnyGate::from(worker).acquire().weight(1024).priority(Priority::High).blocking().unwrap();
     assert_eq!(permit.slots(), before.slots);
-    assert_eq!(Settings::of(&connect(&server.url(), 1, LONG).status().blocking().unwrap()), before);
+    assert_eq!(connect(&server.url(), 1, LONG).status().blocking().unwrap().settings(), before);
 }
 
 #[test]
@@ -54,13 +54,10 @@ fn a_forgotten_holder_keeps_its_slots_until_it_lets_go() {
     assert_eq!(gate.try_acquire().blocking().unwrap().slots(), ["a"]);
 }
 
-/// Format 1 has no count of the units that have no key, and an upgrade looks at a few tickets in each call.
 #[test]
-fn an_upgrade_of_a_crowded_gate_counts_every_holder() {
+fn a_crowded_gate_that_becomes_fair_counts_the_holders_with_no_key() {
     let server = Server::start();
     let gate = connect(&server.url(), 6000, LONG);
-    // As if an older client had once been here, so that the tickets must be searched for one.
-    server.run("HSET admit:{g}:gate mixed 1");
     let _keyless = Vec::from_iter((0..3001).map(|_| gate.try_acquire().blocking().unwrap()));
     let _of_a = gate.acquire_for("a").weight(2999).blocking().unwrap();
     let waiters = [

@@ -1,4 +1,4 @@
-//! What is in the keys: formats, damage, large numbers and removal.
+//! What is in the keys: damage, large numbers and removal.
 
 use std::time::Duration;
 
@@ -6,92 +6,22 @@ use admit_redis::{ClusterGate, FailureKind, Reason, UNLIMITED};
 
 use crate::support::*;
 
-/// The fixture is never edited: it stands for the gates that are stored out there.
-#[test]
-fn a_gate_in_format_1_opens_whole() {
-    let server = Server::start();
-    let commands = include_str!("format-1.redis").lines().filter(|line| !line.starts_with('#'));
-    commands.for_each(|command| server.run(command));
-    let gate = ClusterGate::builder("g").connect(server.url()).blocking().unwrap();
-    let status = gate.status().blocking().unwrap();
-    let expected = "3 of 3 in use, 2 waiting; 7 admitted, 4 queued, 21 refused, 1 cancelled";
-    assert_eq!((&*status.stats.to_string(), status.per_key, status.stats.keys), (expected, 2, 1));
-    let entries = status.holders.iter().chain(&status.waiters);
-    let entries: Vec<_> =
-        entries.map(|e| (e.ticket, e.weight, e.key.as_deref(), e.label.as_deref())).collect();
-    let acme = Some("acme");
-    assert_eq!(
-        entries,
-        [
-            (11, 2, acme, Some("export")),
-            (12, 1, None, None),
-            (13, 1, acme, None),
-            (14, 1, None, None)
-        ]
-    );
-
-    // Its line still moves: ticket 14 passes 13, whose key is at its cap.
-    gate.set_limit(5).blocking().unwrap();
-    let permit = gate.try_acquire().blocking().unwrap();
-    assert_eq!((permit.ticket(), permit.token()), (15, 4_102_444_800_000_001));
-    assert_eq!(
-        Vec::from_iter(gate.holders().blocking().unwrap().iter().map(|e| e.ticket)),
-        [11, 12, 14, 15]
-    );
-}
-
-/// This fixture is never edited either.
-#[test]
-fn a_gate_in_format_2_opens_whole() {
-    let server = Server::start();
-    let commands = include_str!("format-2.redis").lines().filter(|line| !line.starts_with('#'));
-    commands.for_each(|command| server.run(&command.replace("\\n", "\n")));
-    let gate = ClusterGate::builder("g").connect(server.url()).blocking().unwrap();
-    let status = gate.status().blocking().unwrap();
-    assert_eq!(
-        status.stats.to_string(),
-        "3 of 3 in use, 3 waiting; 7 admitted, 4 queued, 7 refused, 1 cancelled"
-    );
-    assert_eq!(
-        (status.format, status.fair, status.max_waiting, status.slots.join("|")),
-        (2, true, 50, "a|a|b c|d".into())
-    );
-    let keys = status.key_settings.iter().map(|own| (&*own.key, own.limit, own.share));
-    assert_eq!(Vec::from_iter(keys), [("acme", None, 3), ("big co", Some(UNLIMITED), 1)]);
-    let entries = status.holders.iter().chain(&status.waiters);
-    let entries =
-        entries.map(|e| format!("{} {} {}", e.ticket, e.priority.as_str(), e.slots.join("|")));
-    assert_eq!(
-        Vec::from_iter(entries),
-        ["11 high a|b c", "12 normal a", "14 normal ", "15 normal ", "13 low "]
-    );
-
-    // Its line still moves: ticket 15 passes 14, since its key has the earlier turn.
-    gate.set_limit(4).blocking().unwrap();
-    assert_eq!(
-        Vec::from_iter(gate.holders().blocking().unwrap().iter().map(|e| e.ticket)),
-        [11, 12, 15]
-    );
-    assert!(gate.evict(15).blocking().unwrap() && gate.evict(14).blocking().unwrap());
-    assert_eq!(gate.try_acquire().blocking().unwrap().slots(), ["d"]);
-}
-
 #[test]
 fn a_damaged_or_newer_gate_admits_nobody() {
     let server = Server::start();
-    let state = |words| format!("HSET|admit:{{g}}:gate|state|1 1 1 0 {words} ");
+    // These are the waiters, and the time before which no lease ends.
+    let state = |waiting: u8, earliest: u64| {
+        format!("HSET|admit:{{g}}:gate|state|1 1 0 0 {waiting} 0 0 0 0 0 {earliest} 1 0 9 0 0 0")
+    };
     for damage in [
-        &[&*state("many")][..],
+        &["HSET admit:{g}:gate state many"][..],
         &["HDEL admit:{g}:gate format"],
         &["HSET admit:{g}:gate format 2"],
         &["SET admit:{g}:gate text"],
-        &["SET admit:{g}:leases text", &state("0 0 0 0 0 0 0 1")],
-        &[
-            "ZADD admit:{g}:leases 1 a:1",
-            "HSET admit:{g}:tickets a:1 text",
-            &state("1 1 0 0 0 0 0 2"),
-        ],
-        &["ZADD admit:{g}:ready 1 a", &state("0 1 1 0 0 0 0 1")],
+        &["SET admit:{g}:leases text", &state(0, 0)],
+        &["ZADD admit:{g}:leases 1 a:1", "HSET admit:{g}:tickets a:1 text", &state(0, 0)],
+        &["ZADD admit:{g}:index 0 R1=a", &state(1, NEVER)],
+        &["HDEL admit:{g}:gate settings"],
     ] {
         connect(&server.url(), 1, LONG);
         damage.iter().for_each(|command| server.run(command));
@@ -101,7 +31,7 @@ fn a_damaged_or_newer_gate_admits_nobody() {
         gate.remove().blocking().unwrap();
         assert_eq!(server.ask::<usize>("DBSIZE"), 0);
     }
-    server.run("HSET admit:{g}:gate format 3");
+    server.run("HSET admit:{g}:gate format 4");
     let gate = connect(&server.url(), 1, LONG);
     assert!(failure(gate.try_acquire().blocking(), FailureKind::Unreadable).contains("newer"));
     failure(gate.remove().blocking(), FailureKind::Unreadable);

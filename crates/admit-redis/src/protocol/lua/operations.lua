@@ -5,21 +5,14 @@
 
 -- Whether the script has no work left. If it has, an operation that depends on that is answered AGAIN.
 local settled = true
--- The answer to new requests and changes, while an older client keeps format 2 from being restored.
-local obstacle
--- How many tickets a glance has at most.
-local FEW = 200
+local AGAIN, DONE, NOT_DONE = 'again 0 0', 'done 1 0', 'done 0 0'
 
 local expires = now + ARGV[1]
 
--- While the gate recovers, a ticket gets back the number that it had. Otherwise it has none until it is stored.
-local function new_ticket(id, old_number, weight, key, note, priority)
-  return { id = id, number = recovering and old_number + 0 or 0, weight = weight + 0, since = now, token = 0,
-    key = key, note = note, priority = priority, slots = '' }
-end
-
+-- While the gate recovers, a ticket gets back the number that it had. Otherwise it has none until it
+-- is stored.
 local function number(t)
-  if t.number == 0 then t.number = last_ticket + 1 end
+  if not t.state and not (recovering and t.number > 0) then t.number = last_ticket + 1 end
   last_ticket = math.max(last_ticket, t.number)
 end
 
@@ -41,7 +34,7 @@ local function admit(t)
     -- There are enough: holders have at most one name for each unit, and the limit is at most the list's length.
     count_out('', 0)
     local seen, names = {}, {}
-    for name in call('HGET', GATE, 'slots'):gmatch('[^,]+') do
+    for name in setting('slots'):gmatch('[^,]+') do
       seen[name] = (seen[name] or 0) + 1
       if seen[name] > (out[name] or 0) then names[#names + 1] = name end
       if #names == t.weight then break end
@@ -54,20 +47,16 @@ local function admit(t)
   admitted = admitted + 1
 end
 
--- Puts an arrival in line. Returns its refusal, if the line is full and has nobody better to refuse.
+-- Puts an arrival in the queue. Returns its refusal, if the queue is full and has nobody better to refuse.
 local function join(t)
   number(t)
   move(t, 'waiting')
   if waiting > max_waiting then
-    local key = call('ZRANGE', SHED, '-1', '-1')[1]:match('^%d*(.*)$')
-    local last = call('ZRANGE', LINE, '(' .. key .. '\n', '[' .. key .. '\t', 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
-    local victim = load((select(4, read_place(last))))
+    local victim = load(last_to_keep().id)
     if victim.id == t.id then return refuse(t, 'queue_full', is_capped(t)) end
     -- A refusal's last number says whether the key's cap was in the way.
     victim.token = is_capped(victim) and 1 or 0
-    move(victim, 'queue_full')
-    count_refusal('queue_full')
-    notify(victim)
+    turn_away(victim, 'queue_full')
   end
   count('queued')
 end
@@ -76,30 +65,24 @@ end
 local operations = {}
 
 -- Arrives, keeps a place, or collects a grant. The mode is `wait`; `now`; `last`, when the wait is
--- over; or `late`, when a permit would be of no use. A priority other than the normal one follows it.
+-- over; or `late`, when a permit would be of no use.
 function operations.ask(words)
-  local id, old_number, mode, priority, weight, key, note =
-    words:match('^([^\t]+)\t(%d+)\t(%l+)([0-3]?)\t(%d+)\t([^\t]*)\t(.*)$')
+  local id, old_number, mode, description = words:match('^([^\t]+)\t(%d+)\t(%l+)\t(.*)$')
   local t = load(id)
   local is_new = not t
   if is_new then
-    if obstacle then return obstacle end
     if recovering and old_number == '0' then return 'recovering 0 0', true end
-    if priority ~= '' and not is_upgraded and not call('HGET', GATE, 'mixed') then
-      if not settled then return AGAIN end
-      settings().set('upgrade now')
-      settled = settle()
-    end
-    t = new_ticket(id, old_number, weight, key, note, is_upgraded and tonumber(priority) or 1)
-    local reason = barred(key, t.weight) or (mode == 'late' and 'no_time')
-    if reason then return refuse(t, reason) end
-    local capped, full = is_capped(t), t.weight > limit - in_use or (waiting > 0 and (select(4, front()) or -1) >= t.priority)
+    t = ticket(id, old_number, description, '')
+    local reason = barred(t) or (mode == 'late' and 'no_time')
+    if reason then return refuse(t, reason), true end
+    local capped, full = is_capped(t), t.weight > limit - in_use
+    if not full and waiting > 0 then full = (front() or { priority = -1 }).priority >= t.priority end
     if not (capped or full or recovering) and (settled or waiting == 0) then
       admit(t)
     elseif not settled and (mode ~= 'wait' or waiting >= max_waiting) then
       return AGAIN
     elseif mode ~= 'wait' then
-      return refuse(t, mode == 'last' and 'timed_out' or full and 'full' or 'key_full', capped)
+      return refuse(t, mode == 'last' and 'timed_out' or full and 'full' or 'key_full', capped), true
     else
       reason = join(t)
       if reason then return reason end
@@ -114,53 +97,41 @@ function operations.ask(words)
     admit(t)
   end
   if t.state ~= 'revoked' then lease(id, expires) end
-  -- In format 2 an arrival can get ahead of a waiter, and so stop it holding up others.
-  return answer(t), not (is_new and is_upgraded)
+  -- An arrival can get ahead of a waiter, and so stop it holding up others.
+  return answer(t), not is_new
 end
 
 -- `promised` is when the holder was last told that its lease ends.
 function operations.renew(words)
-  local id, old_number, promised, rest = words:match('^([^\t]+)\t(%d+)\t(%d+)\t(.*)$')
+  local id, old_number, promised, slots, description = words:match('^([^\t]+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
   local t = load(id)
-  if t and t.state == 'held' then
-    lease(id, expires)
-    return answer(t), true
-  end
-  if (not t or t.state ~= 'revoked') and now < promised + 0 then
-    -- The server has forgotten a live holder.
-    local weight, key, note, slots = rest:match('^(%d+)\t([^\t]*)\t([^\t]*\t[^\t]*\t[^\t]*)\t?(.*)$')
-    t = t or new_ticket(id, old_number, weight, key, note, 1)
-    if is_upgraded then
-      t.slots = slots
-      count_out(slots, 1)
-    end
+  if (not t or t.state ~= 'held' and t.state ~= 'revoked') and now < promised + 0 then
+    -- The server has forgotten a live holder. It may go on if nobody can have been given its units.
+    -- Otherwise its lease is lost, but counts while its work stops.
+    t = t or ticket(id, old_number, description, '')
+    t.slots = slots
+    count_out(slots, 1)
     number(t)
-    if recovering then
-      -- Nobody has been given its units.
-      move(t, 'held')
-      lease(id, expires)
-      return answer(t), true
-    end
-    -- Its lease is lost, but counts while its work stops.
-    move(t, 'revoked')
+    move(t, recovering and 'held' or 'revoked')
     lease(id, promised + 0)
-    withdrawing = '+inf'
+    withdrawing = 'H'
   end
-  return 'revoked 0 0'
+  if not t or t.state ~= 'held' then return 'revoked 0 0' end
+  lease(id, expires)
+  return answer(t), true
 end
 
 -- `ending` is `released`; or, for a request that never got its permit, `cancelled` or a reason.
 function operations.leave(words)
   local id, ending = words:match('^([^\t]+)\t(.*)$')
   local t = load(id)
-  if t then
-    if ending ~= 'released' and t.state == 'held' then admitted = math.max(admitted - 1, 0) end
-    if ending ~= 'released' and (t.state == 'held' or is_unanswered(t)) then
-      if ending == 'cancelled' then count(ending) else count_refusal(ending) end
-    end
-    move(t, nil)
+  if not t then return NOT_DONE end
+  if ending ~= 'released' and t.state == 'held' then admitted = math.max(admitted - 1, 0) end
+  if ending ~= 'released' and (t.state == 'held' or is_unanswered(t)) then
+    if ending == 'cancelled' then count(ending) else count_refusal(ending) end
   end
-  return t and DONE or NOT_DONE
+  move(t, nil)
+  return DONE
 end
 
 -- A holder's units stay taken until it has let go or its lease has ended.
@@ -173,61 +144,43 @@ function operations.evict(id)
   return DONE
 end
 
+-- Replaces the settings, unless they have changed since the caller read them.
 function operations.set(words)
-  return obstacle or settings().set(words)
+  -- The last change must reach every waiter first, or an open could undo a close.
+  if withdrawing or sweep then return AGAIN end
+  local read_at, text = words:match('^(%d+)\t(.*)$')
+  if read_at + 0 ~= stamp then return NOT_DONE end
+  apply(text, math.max(stamp + 1, micros))
+  return DONE
 end
 
--- `what` is `counts`, `few` or a cursor.
 function operations.read(what)
   if not settled then return AGAIN end
-  local page = { '0', {} }
-  if what == 'few' and tickets <= FEW or what == '0' and tickets <= PAGE then
-    page[2] = call('HGETALL', TICKETS)
-  elseif tonumber(what) then
-    page = call('HSCAN', TICKETS, what, 'COUNT', PAGE)
-  end
-  local totals = {}
-  for name in ('queued cancelled refused:closed refused:too_large refused:no_time refused:full refused:key_full '
-    .. 'refused:queue_full refused:timed_out'):gmatch('%S+') do totals[#totals + 1] = name end
-  local counts = {}
-  for n, value in ipairs(call('HMGET', GATE, unpack(totals))) do
-    counts[2 * n - 1], counts[2 * n] = totals[n], tonumber(value) or 0
-  end
-  return { counts, { in_use, waiting, call('HLEN', USAGE), admitted }, page }, true
+  save_records()
+  return reading(what, { in_use, waiting, call('HLEN', USAGE) - 1, admitted }), true
 end
 
 -- Nothing rolls back, so whatever can be checked is checked before the first write.
-local known, more = ARGV[3]:match('^(%d+) %d+ %d+ [01]( ?)')
-local is_new = not stored[1] and call('EXISTS', GATE) == 0
+local known, recovery, offered = tonumber(ARGV[2]), ARGV[3]:match('^(%d+)\n(.*)$')
+local is_new = not version and call('EXISTS', GATE) == 0
 if is_new then
-  if not known then return redis.error_reply('NOGATE none') end
-  changed, admitted, last_ticket, last_token = -1, 0, 0, 0
-elseif not (is_upgraded or stored[1] == '1') or not load_state() then
-  if (tonumber(stored[1]) or 0) > NEWEST_FORMAT then return redis.error_reply('NEWER ' .. stored[1]) end
+  if not recovery then return redis.error_reply('NOGATE none') end
+elseif version == '1' or version == '2' then
+  return redis.error_reply('OLDER ' .. version)
+elseif version ~= '3' or not load_state() then
+  if (tonumber(version) or 0) > 3 then return redis.error_reply('NEWER ' .. version) end
   return redis.error_reply('DAMAGED its settings cannot be read')
 end
-if present ~= count_keys() then
-  -- The gate is new, or the server has evicted a key. What is left cannot be trusted, so it goes too.
-  -- UNLINK frees large keys in the background, but a user need not be allowed it.
-  if type(redis.pcall('UNLINK', unpack(KEYS, 2))) == 'table' then call('DEL', unpack(KEYS, 2)) end
-  in_use, tickets, waiting, earliest, present, sweep, keyless, out = 0, 0, 0, NEVER, 0, '', 0, {}
-  -- A builder's settings have the stamp 0. Any other caller has seen the gate before.
-  if ARGV[2] ~= '0' and not (is_new and known == '0') then recovering = format('%d', now + ARGV[2]) end
+-- A builder's settings have the stamp 0, so they only create a gate.
+local restores = recovery and known > stamp
+if restores and offered == '' then return redis.error_reply('NOSETTINGS send them') end
+if is_new or call('EXISTS', unpack(KEYS, 2)) < #KEYS - 1 then
+  -- If the server has evicted a key, what is left cannot be trusted, so it goes too.
+  reset_keys()
+  out = {}
+  if recovery and recovery ~= '0' and known > 0 then recovering = format('%d', now + recovery) end
 end
--- An older client has taken a ticket since this script last ran.
-if not is_upgraded and last_ticket ~= (stored[5] or 0) + 0 then call('HSET', GATE, 'mixed', format('%d', last_ticket)) end
-if known then
-  local knows_2, stamp = more ~= '', known + 0
-  if stamp > changed and (knows_2 or not is_upgraded) then
-    local settings = settings()
-    obstacle = knows_2 and settings.obstacle()
-    if not obstacle then
-      local new = settings.read_known(ARGV[3])
-      if not new then return redis.error_reply('NOSETTINGS send them whole') end
-      settings.apply(new, stamp > 0 and stamp or micros)
-    end
-  end
-end
+if restores then apply(offered, known > 0 and known or micros) end
 
 local reply, had_waiters, has_caught_up = { false }, waiting > 0, false
 local function catch_up()
@@ -238,12 +191,11 @@ for n = 4, #ARGV do
   -- Renewals lead a call, and come before all other work. A lease that is renewed late has still
   -- counted all along, and its holder judges by its own clock whether it was in time.
   if verb ~= 'renew' then catch_up() end
-  local answer, makes_no_room = operations[verb](words)
-reply[n - 2] = answer
+  local its_answer, makes_no_room = operations[verb](words)
+  reply[n - 2] = its_answer
   if has_caught_up and settled and not makes_no_room then settled = settle() end
 end
 catch_up()
-if indexed then present = count_keys() end
 if waiting > 0 then
   -- Waiters look again when the earliest lease ends, so for them it must be exact.
   find_earliest()
@@ -256,8 +208,7 @@ if out then
   local names = {}
   for name, times in pairs(out) do names[#names + 1] = (name .. ','):rep(times) end
   table.sort(names)
-  names = table.concat(names)
-  save_field('out', nil, names ~= '' and names)
+  call('HSET', GATE, 'out', table.concat(names))
 end
 
 -- Last, and in a way that cannot fail the script: a message is only a hint.
@@ -265,12 +216,6 @@ for client, serials in pairs(news) do
   redis.pcall('SPUBLISH', GATE:sub(1, -5) .. 'wake:' .. client, serials)
 end
 local next_change = math.min(earliest, tonumber(recovering) or NEVER) + 1
-reply[1] = format('%d %d %d %d %d %d %d', now, next_change, settled and 1 or 0, changed, limit, per_key, closed)
-if is_upgraded then
-  reply[1] = reply[1] .. ' v2'
-  if tonumber(ARGV[3]:match('^(%d+)[%d ]* v2')) ~= changed then
-    local all = settings().current()
-    reply[1] = reply[1] .. format('\n%d %d\n', fair, max_waiting) .. all.slots .. all.keys
-  end
-end
+reply[1] = format('%d %d %d 3 %d', now, next_change, settled and 1 or 0, stamp)
+  .. (known == stamp and '' or ' ' .. settings())
 return reply

@@ -1,116 +1,119 @@
--- Who goes next. Each key's waiters are a run of LINE, by priority and then in order of arrival. READY
--- ranks the keys whose first waiter fits the key's cap, so the next to go is found with no search.
+-- Who goes next. This gives the answers of `policy::decide` in the crate `admit`, without a search.
 --
--- A priority is a number from 0 to 3, and 1 is normal. It adds nothing to a member or a score if it is
--- normal, so the indexes of format 1 are valid in format 2.
+-- INDEX holds four sorted lists, each behind a letter. Their numbers have fixed widths, and a priority
+-- is written as 3 less itself, so whoever is first in a list goes first.
+--   Q: each key's waiters, by priority and then in order of arrival.
+--   R: the keys whose first waiter fits the key's cap.
+--   G: the grants that have not been collected.
+--   S: on a bounded queue, the keys that wait. The last has the waiter to refuse.
 
--- The mark of each priority in LINE. They sort around the digits.
-local MARKS = '~ #!'
+local function first_in(from, to)
+  return call('ZRANGE', INDEX, '[' .. from, '(' .. to, 'BYLEX', 'LIMIT', '0', '1')[1]
+end
 
+local function last_in(from, to)
+  return call('ZRANGE', INDEX, '(' .. to, '[' .. from, 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
+end
+
+-- Replaces one member of INDEX with another. Either may be the empty text, for none.
+local function refile(old, new)
+  if old ~= new and old ~= '' then call('ZREM', INDEX, old) end
+  if old ~= new and new ~= '' then call('ZADD', INDEX, '0', new) end
+  return new
+end
+
+-- A ticket's member of Q or G, if it has one.
 local function place(t)
-  local mark = t.priority == 1 and '' or MARKS:sub(t.priority + 1, t.priority + 1)
-  return t.key .. format('\t%s%016d\t%d\t', mark, t.number, t.weight) .. t.id
+  if t.state == 'granted' then return format('G%d%016d\t', 3 - t.priority, t.number) .. t.id end
+  if t.state ~= 'waiting' then return '' end
+  return 'Q' .. t.key .. format('\t%d%016d\t%d\t', 3 - t.priority, t.number, t.weight) .. t.id
 end
 
 local function read_place(member)
-  local key, mark, number, weight, id = member:match('^([^\t]*)\t([~#!]?)(%d+)\t(%d+)\t(.*)$')
-  return key, number, tonumber(weight), id, mark == '' and 1 or MARKS:find(mark, 1, true) - 1
+  if not member then return nil end
+  local key, rank, number, weight, id = member:match('^Q([^\t]*)\t(%d)(%d+)\t(%d+)\t(.*)$')
+  return { key = key, priority = 3 - rank, number = number, weight = weight + 0, id = id }
 end
 
--- The least is served first.
-local function score(priority, number)
-  return format('%d', (1 - priority) * 2 ^ 50 + number)
+-- The range of a key's waiters.
+local function lane(key)
+  return 'Q' .. key .. '\t', 'Q' .. key .. '\n'
 end
 
 local function first_of(key)
-  local member = call('ZRANGE', LINE, '[' .. key .. '\t', '(' .. key .. '\n', 'BYLEX', 'LIMIT', '0', '1')[1]
-  if member then return read_place(member) end
+  return read_place(first_in(lane(key)))
 end
-
--- The field `keys`, and where in it the key that was last looked up has its settings.
-local key_rules, looked_up, found_at
 
 -- A key's cap and its share.
 local function rule_of(key)
   if key_count == 0 or key == '' then return per_key, 1 end
-  key_rules = key_rules or call('HGET', GATE, 'keys')
-  if key ~= looked_up then looked_up, found_at = key, select(2, key_rules:find('\n' .. key .. '\t', 1, true)) end
-  if not found_at then return per_key, 1 end
-  local cap, share = key_rules:match('^([^\t]+)\t(%d+)', found_at + 1)
-  return tonumber(cap) or per_key, share + 0
+  local r = record(key)
+  if r.stamp ~= stamp then
+    local _, at = settings():find('\nkey\t' .. key:sub(2) .. '\t', 1, true)
+    local cap, share = '-', 1
+    if at then cap, share = settings():match('^([^\t]+)\t(%d+)', at + 1) end
+    r.stamp, r.cap, r.share = stamp, cap == '-' and per_key or tonumber(cap) or UNLIMITED, share + 0
+  end
+  return r.cap, r.share
 end
 
 local function fits_cap(key, weight)
-  return key == '' or weight <= rule_of(key) - usage(key)
+  return key == '' or weight <= rule_of(key) - record(key).units
 end
 
--- Files a key again, after any change to its units, its waiters or its settings. `event` is `joined` or
--- `served` if that is what has happened to one of its waiters.
---
--- In format 2, TURNS has the turn of each key that waits, and its members of READY and SHED. Those begin
--- with digits of a fixed width, which order the members of one score.
-local function rank(key, event)
-  local _, number, weight, _, priority = first_of(key)
-  local ready, old_ready = number and fits_cap(key, weight) and key, key
-  if is_upgraded then
-    local turn, filed, old_shed = (call('HGET', TURNS, key) or ''):match('^(%d+)\t([^\t]*)\t([^\t]*)$')
-    if event == 'served' or event == 'joined' and not turn then
-      ticks = ticks + 1
-      turn = ticks
-    end
-    if ready and fair == 1 then
-      local units, share = key == '' and keyless or usage(key), select(2, rule_of(key))
+-- Files a key again, after any change to its units, its waiters or its settings. `is_served` says that
+-- one of its waiters has just been granted.
+local function rank(key, is_served)
+  local r, first, ready, shed = record(key), first_of(key), '', ''
+  if first and (is_served or r.turn == '') then
+    ticks = ticks + 1
+    r.turn = format('%016d', ticks)
+  end
+  if first and fits_cap(key, first.weight) then
+    local load = ''
+    if fair == 1 then
+      local units, share = key == '' and in_use - keyed or r.units, select(2, rule_of(key))
       local rest = math.fmod(units, share)
-      ready = format('%016d%07d%016d%016d', (units - rest) / share, rest * 2 ^ 20 / share, turn or 0, number) .. key
+      load = format('%016d%07d', (units - rest) / share, rest * 2 ^ 20 / share) .. r.turn
     end
-    local shed = ''
-    if old_shed and old_shed ~= '' then index('ZREM', SHED, old_shed) end
-    if number and max_waiting ~= UNLIMITED then
-      local from, to = '[' .. key .. '\t', '(' .. key .. '\n'
-      local _, newest, _, _, lowest = read_place(call('ZRANGE', LINE, to, from, 'BYLEX', 'REV', 'LIMIT', '0', '1')[1])
-      shed = format('%016d%016d', fair == 1 and call('ZLEXCOUNT', LINE, from, to) or 0, newest) .. key
-      index('ZADD', SHED, score(lowest, 0), shed)
-    end
-    if number then
-      index('HSET', TURNS, key, format('%d\t', turn or 0) .. (ready or key) .. '\t' .. shed)
-    elseif filed then
-      index('HDEL', TURNS, key)
-    end
-    old_ready = filed or key
+    ready = 'R' .. 3 - first.priority .. load .. first.number .. key
   end
-  if ready ~= old_ready then index('ZREM', READY, old_ready) end
-  if ready then index('ZADD', READY, score(priority, fair == 1 and 0 or number), ready) end
+  if first and max_waiting ~= UNLIMITED then
+    local from, to = lane(key)
+    local last, crowd = read_place(last_in(from, to)), fair == 1 and call('ZLEXCOUNT', INDEX, '[' .. from, '(' .. to)
+    shed = format('S%d%016d', 3 - last.priority, crowd or 0) .. last.number .. key
+  end
+  r.turn, r.ready, r.shed = first and r.turn or '', refile(r.ready, ready), refile(r.shed, shed)
 end
 
--- The key, the weight, the id and the priority of the waiter that gets the next grant.
+-- The waiter that gets the next grant.
 local function front()
-  local member = call('ZRANGE', READY, '0', '0')[1]
-  if not member then return nil end
-  local key = member:match('^%d*(.*)$')
-  local _, _, weight, id, priority = first_of(key)
-  if pinned then
-    local pinned_id, pinned_key = pinned:match('^([^\t]*)\t(.*)$')
-    local _, _, its_weight, first, its_priority = first_of(pinned_key)
-    if first == pinned_id and its_priority >= priority and fits_cap(pinned_key, its_weight) then
-      return pinned_key, its_weight, pinned_id, its_priority
-    end
+  local member = first_in('R', 'S')
+  local first = member and (first_of(member:match('^R%d*(.*)$')) or error({ err = 'DAMAGED its keys disagree' }))
+  if first and pinned then
+    local id, key = pinned:match('^([^\t]*)\t(.*)$')
+    local its = first_of(key)
+    if its and its.id == id and its.priority >= first.priority and fits_cap(key, its.weight) then return its end
   end
-  return key, weight, id, priority
+  return first
+end
+
+-- The waiter that a full queue refuses.
+local function last_to_keep()
+  return read_place(last_in(lane(last_in('S', 'T'):match('^S%d*(.*)$'))))
 end
 
 -- Whether the key's cap holds up this request, or one that is ahead of it.
 local function is_capped(t)
-  if t.key == '' then return false end
-  local _, first, priority
-  if waiting > 0 then _, _, first, _, priority = first_of(t.key) end
-  return not fits_cap(t.key, math.max(t.weight, first and priority >= t.priority and first or 0))
+  local first = t.key ~= '' and waiting > 0 and first_of(t.key)
+  return not fits_cap(t.key, math.max(t.weight, first and first.priority >= t.priority and first.weight or 0))
 end
 
 -- Why waiting could not help. A bound of 0 is a pause.
-local function barred(key, weight)
+local function barred(t)
   if closed == 1 then return 'closed' end
-  local cap = rule_of(key)
-  if key ~= '' and cap > 0 and weight > cap then return 'above_cap' end
-  if limit > 0 and weight > limit then return 'too_large' end
+  local cap = rule_of(t.key)
+  if t.key ~= '' and cap > 0 and t.weight > cap then return 'above_cap' end
+  if limit > 0 and t.weight > limit then return 'too_large' end
 end
 

@@ -1,82 +1,113 @@
 -- Reading and writing the keys.
 
-local NEWEST_FORMAT, NEVER, UNLIMITED = 2, 2 ^ 52, 2 ^ 53 - 1
+local NEVER, UNLIMITED = 2 ^ 52, 2 ^ 53 - 1
 
 -- Only the server's clock decides anything.
 local clock = call('TIME')
 local micros = clock[1] * 1000000 + clock[2]
 local now = math.floor(micros / 1000)
 
--- The words of `state`.
-local changed, limit, per_key, closed -- the settings, and when they were last changed
-local in_use, tickets, waiting, admitted, last_ticket, last_token
-local earliest -- no lease ends before this
-local present -- how many of the other keys exist
-local sweep -- where in LINE a change of settings has yet to be applied from, or ''
-
--- While grants are being withdrawn, the score of the last that was looked at.
-local withdrawing = stored[3]
--- Set while some waiter may not know of a lease that ends soon. It is the last waiter that was told.
-local told = stored[4]
--- After a loss of data, the time until which nobody is admitted, so that old tickets can return.
-local recovering = stored[6] and now < stored[6] + 0 and stored[6]
-local is_shortened = false -- whether this call has made such a lease
-
--- The words of `order`, which only format 2 has. Format 1 is the case of these values.
-local is_upgraded = stored[1] == '2'
-local fair, max_waiting, slot_count, key_count = 0, UNLIMITED, 0, 0
+-- The words of `state`. Those that come from the settings are kept here so that few calls read them.
+local STATE = '%d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d'
+local stamp, limit, closed, slot_count, waiting, is_busy = -1, 0, 0, 0, 0, 0
+local in_use, admitted, last_ticket, last_token = 0, 0, 0, 0
+local earliest = NEVER -- no lease ends before this
+local per_key, fair, max_waiting, key_count = 0, 0, 0, 0
 local ticks = 0 -- stamps the turns of the keys
-local keyless = 0 -- the units of the tickets that have no key, and are written in format 2
--- On a fair gate, the id and the key of the waiter that stays in front while units gather for it.
-local pinned = false
--- After an upgrade, the cursor from which tickets have yet to be counted in `keyless`.
-local counting = false
-local stored_2 = is_upgraded and call('HMGET', GATE, 'order', 'pinned', 'counting') or false
+local keyed = 0 -- the units of the tickets that have a key
+
+-- The fields of work that is under way. They are absent, and unread, unless `is_busy` is 1.
+local sweep -- where in the queue a change of settings has yet to be applied from
+local withdrawing -- while grants are being withdrawn, the last that was looked at
+local told -- while some waiter may not know of a lease that ends soon, the last that was told
+local pinned -- the id and the key of the waiter that stays in front while units gather for it
+local recovering -- after a loss of data, the time until which nobody is admitted
+local PROGRESS, progress = { 'sweep', 'withdrawing', 'told', 'pinned', 'recovering' }, {}
 
 local function load_state()
-  if is_upgraded then
-    local a, b, c, d, e, f = (stored_2[1] or ''):match('^([01]) (%d+) (%d+) (%d+) (%d+) (%d+)$')
-    if not a then return false end
-    fair, max_waiting, slot_count, key_count, ticks, keyless = a + 0, b + 0, c + 0, d + 0, e + 0, f + 0
-    pinned, counting = stored_2[2], stored_2[3]
-  end
-  local a, b, c, d, e, f, g, h, i, j, k, l, rest = (stored[2] or ''):match(
-    '^(%d+) (%d+) (%d+) ([01]) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (.*)$')
-  if not a then return false end
-  changed, limit, per_key, closed, in_use, tickets, waiting = a + 0, b + 0, c + 0, d + 0, e + 0, f + 0, g + 0
-  admitted, last_ticket, last_token, earliest, present, sweep = h + 0, i + 0, j + 0, k + 0, l + 0, rest
+  local words = { (state or ''):match('^' .. STATE:gsub('%%d', '(%%d+)') .. '$') }
+  if not words[1] then return false end
+  for n = 1, #words do words[n] = words[n] + 0 end
+  stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted, last_ticket, last_token, earliest,
+    per_key, fair, max_waiting, key_count, ticks, keyed = unpack(words)
+  if is_busy == 1 then progress = call('HMGET', GATE, unpack(PROGRESS)) end
+  sweep, withdrawing, told, pinned, recovering = unpack(progress)
+  recovering = recovering and now < recovering + 0 and recovering
   return true
 end
 
-local function save_field(name, old, new)
-  if new ~= old and new then call('HSET', GATE, name, new) end
-  if new ~= old and not new then call('HDEL', GATE, name) end
+-- The field `settings`, once it has been read. It is the text of `Settings::encode`.
+local settings_text
+
+local function settings()
+  settings_text = settings_text or call('HGET', GATE, 'settings') or error({ err = 'DAMAGED it has no settings' })
+  return settings_text
 end
 
-local function save_state()
-  save_field('format', stored[1], is_upgraded and '2' or '1')
-  save_field('withdrawing', stored[3], withdrawing)
-  save_field('told', stored[4], told)
-  save_field('recovering', stored[6], recovering)
-  call('HSET', GATE, 'state', format('%d %d %d %d %d %d %d %d %d %d %d %d ', changed, limit, per_key, closed,
-    in_use, tickets, waiting, admitted, last_ticket, last_token, earliest, present) .. sweep, 'own', format('%d', last_ticket))
-  if is_upgraded then
-    save_field('order', stored_2 and stored_2[1], format('%d %d %d %d %d %d', fair, max_waiting, slot_count, key_count, ticks, keyless))
-    save_field('pinned', stored_2 and stored_2[2], pinned)
-    save_field('counting', stored_2 and stored_2[3], counting)
+local function setting(name)
+  return settings():match('%f[^%z\n]' .. name .. '\t([^\n]*)')
+end
+
+-- Stores new settings. Every waiter and every grant must then be judged again.
+local function apply(text, new_stamp)
+  settings_text, stamp, sweep, withdrawing = text, new_stamp, 'Q', 'H'
+  call('HSET', GATE, 'format', '3', 'settings', text)
+  limit, per_key = tonumber(setting('limit')) or UNLIMITED, tonumber(setting('per_key')) or UNLIMITED
+  max_waiting = tonumber(setting('max_waiting')) or UNLIMITED
+  closed, fair = setting('closed') == 'true' and 1 or 0, setting('fair') == 'true' and 1 or 0
+  slot_count, key_count = select(2, setting('slots'):gsub('[^,]+', '')), select(2, text:gsub('\nkey\t', ''))
+  pinned = fair == 1 and pinned
+end
+
+-- Makes the keys beside GATE anew. Each has an empty member, so that it always exists: while Redis
+-- Cluster moves a slot, it runs only scripts whose keys all exist on one node.
+local function reset_keys()
+  -- UNLINK frees large keys in the background, but a user need not be allowed it.
+  if type(redis.pcall('UNLINK', unpack(KEYS, 2))) == 'table' then call('DEL', unpack(KEYS, 2)) end
+  call('HSET', TICKETS, '', '')
+  call('HSET', USAGE, '', '0\t0\t\t\t')
+  call('ZADD', LEASES, format('%d', NEVER), '')
+  call('ZADD', INDEX, '0', '')
+  in_use, keyed, waiting, earliest = 0, 0, 0, NEVER
+end
+
+-- The records of the keys that this call has read. The empty key stands for no key.
+local records = {}
+
+-- A key's units, its number of holders and waiters and, while it waits, its turn and its members of INDEX.
+local function record(key)
+  if not records[key] then
+    local text = call('HGET', USAGE, key)
+    local units, members, turn, ready, shed = (text or '0\t0\t\t\t'):match('^(%d+)\t(%d+)\t(%d*)\t([^\t]*)\t(.*)$')
+    if not units then error({ err = 'DAMAGED the usage of one of its keys cannot be read' }) end
+    records[key] = { text = text, units = units + 0, members = members + 0, turn = turn, ready = ready, shed = shed }
+  end
+  return records[key]
+end
+
+local function save_records()
+  for key, r in pairs(records) do
+    local text = (r.members > 0 or key == '')
+      and format('%d\t%d\t', r.units, r.members) .. r.turn .. '\t' .. r.ready .. '\t' .. r.shed
+    if text ~= r.text and text then call('HSET', USAGE, key, text) end
+    if text ~= r.text and not text then call('HDEL', USAGE, key) end
+    r.text = text
   end
 end
 
-local function count_keys()
-  return call('EXISTS', TICKETS, LEASES, LINE, READY, GRANTED, USAGE, TURNS, SHED)
+local function save_state()
+  save_records()
+  is_busy = 0
+  for n, value in ipairs({ sweep or false, withdrawing or false, told or false, pinned or false, recovering or false }) do
+    if value then is_busy = 1 end
+    if value and value ~= progress[n] then call('HSET', GATE, PROGRESS[n], value) end
+    if not value and progress[n] then call('HDEL', GATE, PROGRESS[n]) end
+  end
+  call('HSET', GATE, 'state', format(STATE, stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted,
+    last_ticket, last_token, earliest, per_key, fair, max_waiting, key_count, ticks, keyed))
 end
 
--- Every write to a key that follows LEASES in KEYS goes through here, since it may make or end that key.
-local indexed = false
-local function index(...)
-  indexed = true
-  return call(...)
-end
+local is_shortened = false -- whether this call has made a lease that ends before all others
 
 local function lease(id, ends)
   if ends < earliest then earliest, is_shortened = ends, true end
@@ -84,40 +115,31 @@ local function lease(id, ends)
 end
 
 local function find_earliest()
-  earliest = (call('ZRANGE', LEASES, '0', '0', 'WITHSCORES')[2] or NEVER) + 0
+  earliest = call('ZRANGE', LEASES, '0', '0', 'WITHSCORES')[2] + 0
 end
 
 local function count(total)
   call('HINCRBY', GATE, total, '1')
 end
 
--- `note` is the PID, the host and the label. A ticket that was last written in format 1 ends there.
+-- The description is what the client supplies: the weight, the priority, the key, and what is only shown.
+local function ticket(id, number, description, slots)
+  local weight, priority, key = description:match('^(%d+)\t([0-3])\t([^\t]*)\t')
+  return weight and { id = id, number = number + 0, since = now, token = 0, slots = slots,
+    description = description, weight = weight + 0, priority = priority + 0, key = key }
+end
+
 local function load(id)
   local text = call('HGET', TICKETS, id)
   if not text then return nil end
-  local state, number, weight, since, token, key, note, priority, slots =
-    text:match('^([%l_]+)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t([^\t]*)\t([^\t]*\t[^\t]*\t[^\t]*)\t?([0-3]?)\t?(.*)$')
-  if not state then error({ err = 'DAMAGED one of its tickets cannot be read' }) end
-  return { id = id, state = state, number = number + 0, weight = weight + 0, since = since + 0, token = token + 0,
-    key = key, note = note, priority = tonumber(priority) or 1, slots = slots, is_in_format_2 = priority ~= '' }
+  local its_state, number, since, token, slots, description = text:match('^([%l_]+)\t(%d+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
+  local t = its_state and ticket(id, number, description, slots)
+    or error({ err = 'DAMAGED one of its tickets cannot be read' })
+  t.state, t.since, t.token = its_state, since + 0, token + 0
+  return t
 end
 
 local function save(t)
-  t.is_in_format_2 = is_upgraded
-  call('HSET', TICKETS, t.id, format('%s\t%d\t%d\t%d\t%d\t', t.state, t.number, t.weight, t.since, t.token)
-    .. t.key .. '\t' .. t.note .. (is_upgraded and '\t' .. t.priority .. '\t' .. t.slots or ''))
-end
-
--- The units that a key has, and its holders and waiters. The empty key stands for no key.
-local function usage(key)
-  local units, members = (call('HGET', USAGE, key) or '0\t0'):match('^(%d+)\t(%d+)$')
-  if not units then error({ err = 'DAMAGED the usage of one of its keys cannot be read' }) end
-  return units + 0, members + 0
-end
-
-local function add_usage(key, more_units, more_members)
-  local units, members = usage(key)
-  if members + more_members == 0 then return index('HDEL', USAGE, key) end
-  index('HSET', USAGE, key, format('%d\t%d', units + more_units, members + more_members))
+  call('HSET', TICKETS, t.id, format('%s\t%d\t%d\t%d\t', t.state, t.number, t.since, t.token) .. t.slots .. '\t' .. t.description)
 end
 

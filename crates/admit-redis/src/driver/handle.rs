@@ -10,17 +10,17 @@ use std::{
     time::Duration,
 };
 
+use admit::scope::{Failure, FailureKind, Timeout};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::{
-    Failure, FailureKind,
-    call::Timeout,
-    config::Config,
+use super::{
     connector::Connector,
-    credentials::{Credentials, Fetcher},
-    driver::{self, Driver},
     runtime,
-    session::{Message, Session, Ticket},
+    task::{self, Driver},
+};
+use crate::{
+    server::{Credentials, Fetcher},
+    session::{Config, Exchange, Message, Session},
     url::Address,
 };
 
@@ -30,7 +30,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_millis(250);
 /// What gates, requests and permits share. The task ends after the last of them.
 pub(crate) struct Handle {
     pub(crate) config: Arc<Config>,
-    driver: Arc<driver::Shared>,
+    driver: Arc<task::Shared>,
     inbox: UnboundedSender<Message>,
     serial: AtomicU64,
     thread: ThreadId,
@@ -52,7 +52,7 @@ impl Handle {
             Arc::new(Mutex::new(Some(Driver::new(Session::new(Arc::clone(&config)), messages))));
         let (runtime::Runtime { handle, thread, pid }, (running, ended)) =
             (runtime::shared()?, mpsc::channel());
-        let task = driver::run(Arc::clone(&driver), connector);
+        let task = task::run(Arc::clone(&driver), connector);
         handle.spawn(async move {
             let _running = running;
             task.await;
@@ -68,11 +68,11 @@ impl Handle {
         }))
     }
 
-    /// Returns the ticket's serial number.
-    pub(crate) fn open(&self, ticket: Ticket, timeout: Timeout) -> Result<u64, Failure> {
+    /// Returns its serial number.
+    pub(crate) fn open(&self, exchange: Exchange, timeout: Timeout) -> Result<u64, Failure> {
         // Relaxed: it only has to be unique.
         let serial = self.serial.fetch_add(1, Relaxed);
-        self.send(Message::Open(serial, ticket, timeout)).map(|()| serial)
+        self.send(Message::Open(serial, exchange, timeout)).map(|()| serial)
     }
 
     /// If the task is gone the message is dropped, which its caller sees as [`gone`].

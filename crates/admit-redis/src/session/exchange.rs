@@ -8,11 +8,13 @@ use std::{
 use admit::scope::{Terms, Time, contain};
 use futures_channel::oneshot::Sender;
 
-use crate::{
-    Error, Failure, Reason, Refusal,
+use super::{
     config::Config,
     lease::{Keeper, Lease},
-    protocol::{Answer, Control, Description, Ending, Mode, Operation, Rejection},
+};
+use crate::{
+    Error, Failure, Reason, Refusal,
+    protocol::{Answer, Control, Description, Ending, Mode, Operation},
 };
 
 const MAX_LATE_ANSWERS: u8 = 3;
@@ -42,13 +44,14 @@ pub(crate) struct Asking {
     caller: Sender<Result<Grant, Error>>,
 }
 
-pub(crate) enum Ticket {
+pub(crate) enum Exchange {
     Asking(Asking),
     /// `promised` is the server's time at which the lease ends.
     Holding {
         description: Description,
         keeper: Keeper,
         promised: u64,
+        slots: Arc<str>,
         number: u64,
     },
     /// Its holder has been told, and may still be stopping its work.
@@ -89,7 +92,7 @@ impl Times {
     }
 }
 
-impl Ticket {
+impl Exchange {
     fn leaving(ending: Ending) -> Option<Self> {
         Some(Self::Leaving { ending, caller: None })
     }
@@ -108,16 +111,11 @@ impl Ticket {
                     Time::WaitOver => Mode::Last,
                     Time::Left => Mode::Wait,
                 };
-                Operation::Ask {
-                    serial,
-                    number: *number,
-                    mode,
-                    priority: terms.priority,
-                    description: description.clone(),
-                }
+                Operation::Ask { serial, number: *number, mode, description: description.clone() }
             }
-            &Self::Holding { ref description, promised, number, .. } => {
-                Operation::Renew { serial, number, promised, description: description.clone() }
+            &Self::Holding { ref description, ref slots, promised, number, .. } => {
+                let (slots, description) = (Arc::clone(slots), description.clone());
+                Operation::Renew { serial, number, promised, slots, description }
             }
             Self::Lost => return None,
             Self::Leaving { ending, .. } => Operation::Leave { serial, ending: *ending },
@@ -129,12 +127,12 @@ impl Ticket {
     pub(super) fn answered(self, answer: Answer, at: Times, config: &Config) -> Option<Self> {
         match (self, answer) {
             (Self::Asking(asking), answer) => asking.answered(answer, at, config),
-            (Self::Holding { description, mut keeper, .. }, Answer::Held { number, .. }) => {
+            (Self::Holding { description, slots, mut keeper, .. }, Answer::Held { number, .. }) => {
                 let promised = at.promised(config.lease);
                 if !keeper.extend(at.safe_until(config.lease), at.received) {
                     return Some(Self::Lost);
                 }
-                Some(Self::Holding { description, keeper, promised, number })
+                Some(Self::Holding { description, slots, keeper, promised, number })
             }
             (Self::Holding { keeper, .. }, _) => {
                 keeper.lose(config.revoked());
@@ -184,7 +182,7 @@ impl Asking {
         self.number > 0
     }
 
-    fn answered(mut self, answer: Answer, at: Times, config: &Config) -> Option<Ticket> {
+    fn answered(mut self, answer: Answer, at: Times, config: &Config) -> Option<Exchange> {
         let until = at.safe_until(config.lease);
         let (error, has_record) = match answer {
             Answer::Held { .. } if self.terms.time(self.end, at.received) == Time::TooLate => {
@@ -194,45 +192,54 @@ impl Asking {
             Answer::Held { .. } if until.0 <= at.received => {
                 self.late_answers += 1;
                 let is_hopeless = self.late_answers == MAX_LATE_ANSWERS;
-                let ticket = Ticket::Asking(self);
-                return if is_hopeless { ticket.failed(&config.too_far()) } else { Some(ticket) };
+                let exchange = Exchange::Asking(self);
+                return if is_hopeless {
+                    exchange.failed(&config.too_far())
+                } else {
+                    Some(exchange)
+                };
             }
             Answer::Held { number, token, slots } => {
                 let (queued, keeper) = (self.is_queued(), Keeper::new(until));
                 let Self { description, caller, .. } = self;
                 let lease = Arc::clone(&keeper.lease);
-                let description = description.with_slots(&slots);
+                let names = slots.join(",").into();
                 tell(caller, Ok(Grant { ticket: number, token, queued, slots, lease }));
                 let promised = at.promised(config.lease);
-                return Some(Ticket::Holding { description, keeper, promised, number });
+                return Some(Exchange::Holding {
+                    description,
+                    slots: names,
+                    keeper,
+                    promised,
+                    number,
+                });
             }
             Answer::Waiting { number } => {
                 self.number = number;
-                return Some(Ticket::Asking(self));
+                return Some(Exchange::Asking(self));
             }
             Answer::Refused { reason, key_limited, has_record } => (
                 Refusal::new(reason, self.is_queued()).with_key_limited(key_limited).into(),
                 has_record,
             ),
-            Answer::Rejected(Rejection::OlderClient(client)) => {
+            Answer::OlderClient(client) => {
                 (Failure::older_client(&config.name, client).into(), false)
             }
             Answer::Revoked
             | Answer::Again
             | Answer::Recovering
-            | Answer::Rejected(_)
             | Answer::Done(_)
             | Answer::Reading(_) => (Failure::evicted(&config.name).into(), true),
         };
         tell(self.caller, Err(error));
         // The server has counted its end already.
-        Ticket::leaving(Ending::Released).filter(|_| has_record)
+        Exchange::leaving(Ending::Released).filter(|_| has_record)
     }
 
     /// Refuses it on this side, and has the server count that.
-    pub(super) fn refuse(self, reason: Reason) -> Option<Ticket> {
+    pub(super) fn refuse(self, reason: Reason) -> Option<Exchange> {
         let refusal = Refusal::new(reason, self.is_queued());
         tell(self.caller, Err(refusal.into()));
-        Ticket::leaving(Ending::Refused(reason))
+        Exchange::leaving(Ending::Refused(reason))
     }
 }

@@ -12,10 +12,9 @@ use redis::{Cmd, PushKind, Value, cmd};
 
 use crate::{
     Failure,
-    config::Config,
     protocol::{self, Answer, Batch, Operation, Report},
     server::{Conversation, Peer, Wire, no_answer},
-    session::Sent,
+    session::{Config, Sent},
 };
 
 /// How often a connection that was refused a subscription asks again.
@@ -34,6 +33,10 @@ pub(crate) struct Connection {
     pub(crate) round_trip: Duration,
     /// Whether the server is thought to have the script in its cache.
     has_script: bool,
+    /// Whether the gate is thought to have an older format.
+    is_older: bool,
+    /// Whether the gate's slot was still on its way to this node, so that each call needs `ASKING`.
+    is_importing: bool,
     can_publish: bool,
     /// When to ask for a subscription again, if there is none.
     resubscribe_at: Option<Instant>,
@@ -46,6 +49,7 @@ enum Expected {
     /// The report counts only once the replicas have what it tells of.
     Replicas(Sent, Report),
     Subscription,
+    Asking,
 }
 
 pub(crate) enum Event {
@@ -77,6 +81,8 @@ impl Connection {
             last_progress: now,
             round_trip,
             has_script: false,
+            is_older: false,
+            is_importing: server.is_importing,
             can_publish,
             resubscribe_at: (!is_subscribed).then(|| now + RESUBSCRIBE),
             replaced: None,
@@ -93,6 +99,10 @@ impl Connection {
         let now = sent.at;
         if self.expected.is_empty() {
             self.last_progress = now;
+        }
+        if self.is_importing {
+            self.wire.push(&cmd("ASKING"));
+            self.expected.push_back(Expected::Asking);
         }
         let call = self.encode(&sent.batch);
         self.wire.push(&call);
@@ -112,17 +122,19 @@ impl Connection {
             call.arg(("EVAL", protocol::REMOVE, self.keys.len(), &self.keys));
             return call;
         }
-        // The script and the longer settings are sent only while the server may lack them.
+        // The script and the settings are sent only while the server may lack them.
         let has_script = std::mem::replace(&mut self.has_script, true);
-        match has_script {
-            true => call.arg(("EVALSHA", &*protocol::GATE_SHA)),
-            false => call.arg(("EVAL", protocol::GATE)),
+        let keys = &self.keys[..protocol::CURRENT_KEYS];
+        match (self.is_older, has_script) {
+            (true, _) => call.arg(("EVAL", protocol::MIGRATE, self.keys.len(), &self.keys)),
+            (_, true) => call.arg(("EVALSHA", &*protocol::GATE_SHA, keys.len(), keys)),
+            (_, false) => call.arg(("EVAL", protocol::GATE, keys.len(), keys)),
         };
-        let known = batch.known.as_ref().map_or(String::new(), |known| {
-            if batch.restores { known.to_text(!has_script) } else { known.to_stamp() }
-        });
-        let times = [self.config.lease, self.config.recovery].map(|time| time.as_millis() as u64);
-        call.arg((self.keys.len(), &self.keys, &times, known));
+        let known = batch.known.as_ref();
+        let offer = known.filter(|_| batch.restores);
+        let offer = offer.map(|known| known.to_offer(self.config.recovery, !has_script));
+        let stamp = known.map_or(0, |known| known.stamp);
+        call.arg((self.config.lease.as_millis() as u64, stamp, offer.unwrap_or_default()));
         for operation in &batch.operations {
             call.arg(operation.encode(&self.config.client));
         }
@@ -153,7 +165,7 @@ impl Connection {
     pub(crate) fn unanswered(&self) -> impl Iterator<Item = &Sent> {
         self.expected.iter().filter_map(|expected| match expected {
             Expected::Report(sent) | Expected::Replicas(sent, _) => Some(sent),
-            Expected::Subscription => None,
+            Expected::Subscription | Expected::Asking => None,
         })
     }
 
@@ -200,7 +212,10 @@ impl Connection {
             }
             (Some(Expected::Report(sent)), Checked::Report(report))
             | (Some(Expected::Replicas(sent, report)), _) => Some(Event::Answered(sent, report)),
-            (Some(Expected::Report(sent)), _) => {
+            (Some(Expected::Report(sent)), checked) => {
+                if let Checked::Format { is_older } = checked {
+                    self.is_older = is_older;
+                }
                 self.has_script = false;
                 Some(Event::NotRun(sent))
             }
@@ -220,7 +235,14 @@ impl Connection {
             {
                 Ok(Checked::Declined)
             }
-            (Some(Expected::Subscription), Value::ServerError(_)) => Ok(Checked::Declined),
+            (Some(Expected::Report(_)), Value::ServerError(error))
+                if ["OLDER", "CURRENT"].contains(&error.code()) =>
+            {
+                Ok(Checked::Format { is_older: error.code() == "OLDER" })
+            }
+            (Some(Expected::Asking), _) | (Some(Expected::Subscription), Value::ServerError(_)) => {
+                Ok(Checked::Declined)
+            }
             (Some(Expected::Subscription), _) => Ok(Checked::Accepted),
             (Some(Expected::Replicas(..)), Value::ServerError(error)) => {
                 Err(peer.refused_wait(error))
@@ -255,6 +277,10 @@ enum Checked {
     Report(Report),
     Accepted,
     Declined,
+    /// The gate's format needs the other script.
+    Format {
+        is_older: bool,
+    },
 }
 
 /// A waiter counts too: without its replicas, it would sit on a grant that it cannot use.

@@ -5,17 +5,15 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use redis::{Value, cmd, from_redis_value};
 use tokio::time::{Instant, sleep_until};
 
+use super::connection::Connection;
 use crate::{
-    Failure,
-    config::{Config, GRACE},
-    connection::Connection,
-    credentials::Fetcher,
-    protocol,
-    server::{Conversation, Info, Pace, Peer, node_ids},
+    Failure, protocol,
+    server::{Conversation, Fetcher, Info, Pace, Peer, Redirection, node_ids},
+    session::{Config, GRACE},
     url::{Address, Login, Node},
 };
 
-/// Short enough that a holder is back well within the [recovery](crate::config::RECOVERY) of its gate.
+/// Short enough that a holder is back well within the [recovery](crate::session::RECOVERY) of its gate.
 const MAX_BACKOFF: Duration = Duration::from_millis(200);
 /// No gate is created on a server that is younger, so that the handles of a lost gate restore it first.
 const MIN_UPTIME: Duration = Duration::from_secs(2);
@@ -38,7 +36,7 @@ pub(crate) struct Connector {
 enum Handshake {
     /// With the other nodes of its Cluster.
     Ready(Box<Connection>, Vec<Node>),
-    Moved(Node),
+    Redirected(Redirection),
 }
 
 impl Connector {
@@ -89,10 +87,15 @@ impl Connector {
         pace: Pace<'_>,
     ) -> Result<Connection, Failure> {
         let primary = self.address.resolve(&seed, pace).await?;
-        let (first, handshake) = match self.handshake(primary.clone(), login, pace).await? {
-            Handshake::Moved(node) => (node.clone(), self.handshake(node, login, pace).await?),
-            ready => (seed, ready),
-        };
+        let (mut first, mut handshake) =
+            (seed, self.handshake(primary.clone(), false, login, pace).await?);
+        // The node that has the slot may be moving it to another.
+        for _ in 0..2 {
+            if let Handshake::Redirected(Redirection { node, is_importing }) = handshake {
+                first = node.clone();
+                handshake = self.handshake(node, is_importing, login, pace).await?;
+            }
+        }
         let Handshake::Ready(mut connection, nodes) = handshake else {
             return Err(self.config.moving());
         };
@@ -119,6 +122,7 @@ impl Connector {
     async fn handshake(
         &mut self,
         node: Node,
+        is_importing: bool,
         login: &Login,
         pace: Pace<'_>,
     ) -> Result<Handshake, Failure> {
@@ -128,9 +132,15 @@ impl Connector {
             Conversation::open(&self.address, Peer::server(&self.address, node), login, pace)
                 .await?;
         let (channel, start) = (protocol::channel(name, client), Instant::now());
-        server.push(cmd("EVAL").arg((protocol::CHECK, 1, &protocol::keys(name)[0], &channel)));
+        server.is_importing = is_importing;
+        server.push_for_slot(cmd("EVAL").arg((
+            protocol::CHECK,
+            1,
+            &protocol::keys(name)[0],
+            &channel,
+        )));
         // Before anything is asked, so that no news can fall between the two.
-        server.push(cmd("SSUBSCRIBE").arg(channel));
+        server.push_for_slot(cmd("SSUBSCRIBE").arg(channel));
         // A user may be denied these two, and can do without them.
         server.push(cmd("INFO").arg(("server", "memory")));
         server.push(cmd("CLUSTER").arg("SLOTS"));
@@ -147,14 +157,15 @@ impl Connector {
                 return Err(server.peer.replica(was_primary || self.address.sentinel.is_some()));
             }
         }
-        let (can_publish, has_gate): (bool, bool) = match server.next().await? {
+        let (can_publish, has_gate): (bool, bool) = match server.next_for_slot().await? {
             Ok(answer) => from_redis_value(answer).map_err(|_| server.peer.unintelligible())?,
             Err(error) => {
-                let moved = server.peer.redirection(&error).map(|node| node.map(Handshake::Moved));
+                let moved =
+                    server.peer.redirection(&error).map(|node| node.map(Handshake::Redirected));
                 return moved.unwrap_or_else(|| Err(server.peer.refused_check(error, &greeting)));
             }
         };
-        let subscription = server.next().await?;
+        let subscription = server.next_for_slot().await?;
         let info = server.next().await?.ok().and_then(|info| from_redis_value(info).ok());
         let info = Info(info.unwrap_or_default());
         let slots = server.next().await?.unwrap_or(Value::Nil);

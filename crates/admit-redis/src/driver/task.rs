@@ -13,13 +13,14 @@ use std::{
 
 use tokio::{sync::mpsc::UnboundedReceiver, time::Sleep};
 
-use crate::{
-    Failure,
+use super::{
     connection::{Connection, Event},
     connector::Connector,
-    lease::SuspendDetector,
+};
+use crate::{
+    Failure,
     server::Pace,
-    session::{Message, Session},
+    session::{Message, Session, SuspendDetector},
 };
 
 /// The most messages that the task takes before it lets other gates have a turn.

@@ -45,7 +45,6 @@ pub(crate) struct Config {
 pub(crate) struct Learnt {
     pub(crate) eviction_warning: OnceLock<String>,
     pub(crate) polling_warning: OnceLock<String>,
-    pub(crate) priority_warning: OnceLock<String>,
     /// Set by the first reply, to how the stored settings differ from the builder's.
     pub(crate) settings_warning: OnceLock<Option<String>>,
     /// Relaxed throughout: it is only ever shown.
@@ -116,14 +115,6 @@ impl Config {
                  SSUBSCRIBE and SPUBLISH there, and check that it has memory to spare",
                 printable(problem)
             );
-            log::warn!("{warning}");
-            warning
-        });
-    }
-
-    pub(crate) fn warn_of_priority(&self) {
-        self.learnt.priority_warning.get_or_init(|| {
-            let warning = priority_warning(&self.name, &format!("`admit upgrade {}`", self.name));
             log::warn!("{warning}");
             warning
         });

@@ -1,0 +1,151 @@
+-- Moving tickets between their states, and granting all who fit.
+
+-- How many tickets one call may expire, withdraw, judge again or grant. The caller comes back for the rest.
+local steps_left = 100
+-- For each client, its tickets that have news.
+local news = {}
+
+local function notify(t)
+  local client, serial = t.id:match('^(.*):(.*)$')
+  news[client] = news[client] and news[client] .. ' ' .. serial or serial
+end
+
+-- How often each name of a slot is out, once the field `out` has been read.
+local out
+
+local function count_out(names, more)
+  if not out then
+    out = {}
+    count_out(call('HGET', GATE, 'out') or '', 1)
+  end
+  for name in names:gmatch('[^,]+') do out[name] = (out[name] or 0) + more end
+end
+
+local HAS_UNITS = { granted = true, held = true, revoked = true }
+
+local function gained(before, after)
+  return (after and 1 or 0) - (before and 1 or 0)
+end
+
+-- Every change of state goes through here, which keeps the indexes in step. No state is no ticket.
+local function move(t, new)
+  local old, old_place = t.state, place(t)
+  local holders, waiters = gained(HAS_UNITS[old], HAS_UNITS[new]), gained(old == 'waiting', new == 'waiting')
+  local units = holders * t.weight
+  t.state, in_use, waiting = new, in_use + units, waiting + waiters
+  if new then
+    save(t)
+  else
+    call('HDEL', TICKETS, t.id)
+    call('ZREM', LEASES, t.id)
+    if t.slots ~= '' then count_out(t.slots, -1) end
+  end
+  refile(old_place, place(t))
+  if t.key ~= '' then
+    local r = record(t.key)
+    r.units, r.members, keyed = r.units + units, r.members + holders + waiters, keyed + units
+  end
+  if waiters ~= 0 or waiting > 0 and units ~= 0 and (t.key ~= '' or fair == 1) then
+    rank(t.key, new == 'granted')
+  end
+end
+
+local function is_unanswered(t)
+  return t.state == 'waiting' or t.state == 'granted'
+end
+
+local function count_refusal(reason)
+  count('refused:' .. (reason == 'above_cap' and 'too_large' or reason))
+end
+
+-- Refuses a waiter. Its ticket stays until its client has read why.
+local function turn_away(t, reason)
+  move(t, reason)
+  count_refusal(reason)
+  notify(t)
+end
+
+-- Whether a grant that has not been collected no longer fits.
+local function is_excess(t)
+  return closed == 1 or in_use > limit or not fits_cap(t.key, 0)
+end
+
+-- Takes back such grants, lowest priority and newest first, until the rest fit. Like the next three
+-- functions, it returns whether the steps lasted.
+local function withdraw()
+  for _, member in ipairs(call('ZRANGE', INDEX, '(' .. withdrawing, '[G', 'BYLEX', 'REV', 'LIMIT', '0', steps_left + 1)) do
+    if closed == 0 and in_use <= limit and per_key == UNLIMITED and key_count == 0 then break end
+    if steps_left == 0 then return false end
+    steps_left, withdrawing = steps_left - 1, member
+    local t = load(member:match('\t(.*)$'))
+    if is_excess(t) then
+      move(t, 'waiting')
+      sweep = 'Q'
+    end
+  end
+  withdrawing = false
+  return true
+end
+
+-- Ends the leases that have run out.
+local function expire()
+  if now <= earliest then return true end
+  local ids = call('ZRANGE', LEASES, '-inf', format('(%d', now), 'BYSCORE', 'LIMIT', '0', steps_left)
+  for _, id in ipairs(ids) do
+    local t = load(id) or error({ err = 'DAMAGED one of its leases has no ticket' })
+    if is_unanswered(t) then count('cancelled') end
+    move(t, nil)
+  end
+  steps_left = steps_left - #ids
+  find_earliest()
+  return steps_left > 0
+end
+
+-- After a change of settings, judges each waiter again.
+local function sweep_queue()
+  local ranked
+  for _, member in ipairs(call('ZRANGE', INDEX, '[' .. sweep, '(R', 'BYLEX', 'LIMIT', '0', steps_left + 1)) do
+    sweep = member
+    if steps_left == 0 then return false end
+    steps_left = steps_left - 1
+    local waiter = read_place(member)
+    local reason = barred(waiter)
+    if reason then
+      turn_away(load(waiter.id), reason)
+    elseif waiter.key ~= ranked then
+      rank(waiter.key)
+      ranked = waiter.key
+    end
+  end
+  sweep = false
+  return true
+end
+
+-- Grants all who fit, in order.
+local function settle()
+  if withdrawing and not withdraw() or sweep and not sweep_queue() then return false end
+  while not recovering and (pinned or waiting > 0 and in_use < limit) do
+    local first = front()
+    local pin = fair == 1 and first and first.id .. '\t' .. first.key
+    if not first or first.weight > limit - in_use then
+      -- This is `policy::stays_in_front`.
+      pinned = (pin == pinned or in_use < limit) and pin
+      break
+    end
+    if steps_left == 0 then return false end
+    steps_left, pinned = steps_left - 1, pin ~= pinned and pinned
+    local t = load(first.id)
+    move(t, 'granted')
+    notify(t)
+  end
+  return true
+end
+
+-- A waiter's client calls again when the earliest lease that it has heard of ends. If a shorter lease
+-- has begun since, its holder could die unnoticed. So whoever is next to go is told to call now.
+local function tell_front()
+  local first = front()
+  if first and (first.id ~= told or is_shortened) then notify(first) end
+  told = first and first.id or '-'
+end
+
