@@ -1,0 +1,268 @@
+//! The command line.
+
+#[cfg(test)]
+mod manual;
+pub(crate) mod scope;
+pub(crate) mod sizes;
+pub(crate) mod values;
+
+use std::{env, ffi::OsString, sync::LazyLock, time::Duration};
+
+use admit::{Priority, scope::Change};
+use clap::{ArgGroup, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+
+use self::{
+    scope::Scope,
+    values::{COMMAS, Limit, Slots, bound, count, duration, exit_code, ticket},
+};
+use crate::exit::{REFUSED, Result};
+
+/// The arguments as they were given, starting with the program's name.
+pub(crate) static GIVEN: LazyLock<Vec<OsString>> = LazyLock::new(|| env::args_os().collect());
+
+const AFTER_HELP: &str = "\
+Examples:
+  admit run builds -j 4 -- make test    Run at most four builds at once
+  admit status builds                   See who runs and who waits
+  admit limit builds 2                  Change the limit while jobs run
+
+Gates:
+  A gate is a named limit that jobs share. Each user has separate gates by default.
+  To share them, give all users one --dir, or give all hosts one --redis.
+
+Exit status:
+  If the job ran, admit exits with the job's own status. Otherwise:
+  75   The gate refused, so the job never started; or a drain timed out
+  125  admit itself failed, or a job on a cluster gate lost its lease
+  126  The command could not be run
+  127  The command was not found, or it starts with NAME=VALUE";
+
+/// Limit how many jobs run at once, on one host or across a cluster
+#[derive(Parser)]
+#[command(name = "admit", version, after_help = AFTER_HELP)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(crate) scope: Scope,
+    #[command(subcommand)]
+    pub(crate) action: Action,
+}
+
+#[derive(Subcommand)]
+#[command(next_help_heading = None::<&str>)]
+pub(crate) enum Action {
+    /// Wait until the gate has room, and then run a command; this needs Linux
+    Run(Run),
+    /// Wait for a permit, print it as JSON, and keep it until standard input closes
+    Hold(Request),
+    /// Show which jobs run and which wait, and where the gates are stored
+    Status {
+        /// The name of the gate [default: all gates]
+        name: Option<String>,
+        /// Print JSON: an object if you name a gate, and otherwise an array
+        #[arg(long)]
+        json: bool,
+        /// Print metrics in the text format of Prometheus
+        #[arg(long, conflicts_with_all = ["json", "watch"])]
+        prometheus: bool,
+        /// Show the status again every second; on a terminal, press q to quit
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Change a gate's limit or other settings, or create the gate; running jobs are not stopped
+    #[command(override_usage = "admit limit [OPTIONS] <NAME> [N]")]
+    Limit(Settings),
+    /// Set or show the cap and the share of one key
+    Key(KeyOptions),
+    /// Close a gate to new jobs, and wait for the running ones to finish
+    Drain {
+        /// The name of the gate
+        name: String,
+        /// Stop waiting after this long, and exit with 75; the gate stays closed
+        #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+        timeout: Option<Duration>,
+    },
+    /// Let a drained gate admit jobs again
+    Open {
+        /// The name of the gate
+        name: String,
+    },
+    /// Remove one waiting job from a gate, or end a running job on a cluster gate
+    Evict {
+        /// The name of the gate
+        name: String,
+        /// The job's ticket number, which `admit status` shows
+        #[arg(value_parser = ticket, allow_negative_numbers = true)]
+        ticket: u64,
+        /// On a host, remove a running job too; it keeps running, but no longer counts
+        #[arg(long)]
+        force: bool,
+    },
+    /// Delete a gate in which no job runs or waits
+    Remove {
+        /// The name of the gate
+        name: String,
+    },
+    /// Print the man page; read it with `admit man | man -l -`
+    Man,
+    /// Print a script that makes your shell complete admit's arguments
+    Completions {
+        /// The shell for which to print the script
+        shell: Shell,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("setting").required(true).multiple(true))]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Settings {
+    /// The name of the gate
+    pub(crate) name: String,
+    /// The limit: a number, a size such as 16G, or "unlimited"; 0 pauses the gate. On a host,
+    /// "auto" is the number of CPUs and 50% is half of it
+    #[arg(group = "setting", value_name = "N", value_parser = values::limit)]
+    limit: Option<Limit>,
+    /// The most units that one key may hold
+    #[arg(group = "setting", long, value_name = "N", value_parser = bound)]
+    per_key: Option<usize>,
+    /// Share the gate between keys, in proportion to their shares
+    #[arg(group = "setting", long)]
+    fair: bool,
+    /// Start jobs in order of arrival, whatever their keys
+    #[arg(group = "setting", long, conflicts_with = "fair")]
+    no_fair: bool,
+    /// The most jobs that may wait, or "unlimited"
+    #[arg(group = "setting", long, value_name = "N", value_parser = bound)]
+    max_waiting: Option<usize>,
+    /// Give each unit a name, such as a GPU's number, and set the limit to match; '' removes the
+    /// names
+    #[arg(group = "setting", long, value_name = "A,B,...", value_parser = values::slots)]
+    slots: Option<Slots>,
+}
+
+impl Settings {
+    pub(crate) fn to_change(&self, scope: &Scope) -> Result<Change> {
+        // This is how `--slots 0 1` is read.
+        if self.limit.is_some() && self.slots.as_ref().is_some_and(|slots| slots.0.len() == 1) {
+            return Err(format!("--slots has one name, and a limit is given too; {COMMAS}").into());
+        }
+        Ok(Change {
+            limit: self.limit.map(|limit| limit.resolve(scope)).transpose()?,
+            per_key: self.per_key,
+            fair: (self.fair || self.no_fair).then_some(self.fair),
+            max_waiting: self.max_waiting,
+            slots: self.slots.clone().map(|slots| slots.0),
+            ..Change::default()
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct KeyOptions {
+    /// The name of the gate
+    pub(crate) name: String,
+    /// The key, as jobs give it with --key
+    pub(crate) key: String,
+    /// The most units that this key may hold, in place of the gate's --per-key; 0 pauses the key
+    #[arg(long, value_name = "N", value_parser = bound)]
+    pub(crate) limit: Option<usize>,
+    /// This key's share of a gate that is --fair, from 1 to 1000; a key has 1 by default
+    #[arg(long, value_name = "N", value_parser = values::share)]
+    pub(crate) share: Option<u32>,
+    /// Remove this key's own cap and share; --limit and --share then set new ones
+    #[arg(long)]
+    pub(crate) reset: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    pub(crate) request: Request,
+    /// Put the names of the job's slots in this variable, such as CUDA_VISIBLE_DEVICES, as well as
+    /// in ADMIT_SLOTS
+    #[arg(long, value_name = "VAR", value_parser = values::variable)]
+    pub(crate) slot_env: Option<String>,
+    /// The command and its arguments; they are run directly, without a shell
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandWithArguments)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Request {
+    /// The name of the gate: up to 64 ASCII letters, digits, '_', '-' and '.'
+    pub(crate) name: String,
+    /// If the gate is new, give it this limit, such as 4, 16G, auto or 50%; `admit limit` changes
+    /// an existing gate
+    #[arg(short = 'j', long, value_name = "N", value_parser = values::limit)]
+    limit: Option<Limit>,
+    /// How much of the limit this job takes: a number, or a size such as 2G
+    #[arg(long, value_name = "W", default_value_t = 1, value_parser = sizes::parse)]
+    pub(crate) weight: usize,
+    /// The priority: low, normal, high or critical; of the jobs that wait, a higher one starts
+    /// first
+    #[arg(long, value_name = "P", default_value = "normal", value_parser = values::priority)]
+    pub(crate) priority: Priority,
+    /// The tenant that this job is for, in up to 100 bytes; each key can have a cap and a share
+    #[arg(long, value_name = "K")]
+    pub(crate) key: Option<String>,
+    /// If the gate is new, let each key hold at most this many units
+    #[arg(long, value_name = "N", value_parser = bound)]
+    per_key: Option<usize>,
+    /// If the gate is new, share it between keys in proportion to their shares
+    #[arg(long)]
+    fair: bool,
+    /// If the gate is new, let at most this many jobs wait
+    #[arg(long, value_name = "N", value_parser = bound)]
+    max_waiting: Option<usize>,
+    /// If the gate is new, give its units these names; to take several units, use --weight
+    #[arg(long, value_name = "A,B,...", value_parser = values::slots)]
+    slots: Option<Slots>,
+    /// Give up if the job has not started after this long, such as 30, 1.5s, 2m or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub(crate) timeout: Option<Duration>,
+    /// Give up at once if the job cannot start now
+    #[arg(long, conflicts_with = "timeout")]
+    pub(crate) no_wait: bool,
+    /// What `admit status` shows for this job, in up to 200 bytes [default: the command's name]
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) label: Option<String>,
+    /// On a cluster gate, how long the permit stays taken if this process dies [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub(crate) lease: Option<Duration>,
+    /// On a cluster gate, keep the permit only while this many replicas of the server know of it
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub(crate) replicas: Option<usize>,
+    /// Exit with this status if the gate refuses the job, unless the job is too large ever to run
+    #[arg(long, value_name = "CODE", default_value_t = REFUSED, value_parser = exit_code)]
+    pub(crate) refused_exit_code: u8,
+    /// Say on standard error that the job waits, and for how long it waited
+    #[arg(short, long)]
+    pub(crate) verbose: bool,
+    /// Do not print notices, or refusals by a busy gate; a closed or paused gate, a job that is too
+    /// large, and failures are still printed
+    #[arg(short, long, conflicts_with = "verbose")]
+    pub(crate) quiet: bool,
+}
+
+impl Request {
+    /// The settings with which to create the gate.
+    pub(crate) fn to_change(&self, scope: &Scope) -> Result<Change> {
+        let &Self { limit, per_key, fair, max_waiting, .. } = self;
+        let advice = self.slots.as_ref().and_then(|slots| values::weight_advice(&slots.0));
+        if let Some(advice) = advice.filter(|_| limit.is_some()) {
+            return Err(format!("{advice}; for several names, {COMMAS}").into());
+        }
+        Settings {
+            name: String::new(),
+            limit,
+            per_key,
+            fair,
+            no_fair: false,
+            max_waiting,
+            slots: self.slots.clone(),
+        }
+        .to_change(scope)
+    }
+}

@@ -1,0 +1,20 @@
+//! `admit evict`.
+
+use admit::scope::FailureKind;
+
+use crate::{args::scope::Scope, exit::Result, gates};
+
+pub(super) fn evict(scope: &Scope, name: &str, ticket: u64, force: bool) -> Result {
+    let gate = gates::find(scope, name)?;
+    match gates::ask(if force { gate.force_evict(ticket) } else { gate.evict(ticket) }) {
+        Ok(true) => Ok(0.into()),
+        Ok(false) => {
+            let hint = scope.hint(format_args!("status {name}"));
+            Err(format!("{name} has no ticket {ticket}; see {hint}").into())
+        }
+        Err(failure) if failure.kind() == FailureKind::InUse && !force => {
+            Err(format!("{failure}, or add --force").into())
+        }
+        Err(failure) => Err(failure.into()),
+    }
+}

@@ -1,0 +1,53 @@
+//! `admit key`.
+
+use std::io::{Write, stdout};
+
+use admit::scope::{Change, KeyChange, KeyRule, printable};
+
+use crate::{
+    args::{KeyOptions, scope::Scope, sizes::Scale},
+    exit::Result,
+    gates::{self, ask},
+    output::messages::{confirm, say},
+};
+
+pub(crate) fn key(
+    scope: &Scope,
+    KeyOptions { name, key, limit, share, reset }: KeyOptions,
+) -> Result {
+    let default = KeyRule::default();
+    let (limit, share) = (
+        limit.map(Some).or(reset.then_some(default.limit)),
+        share.or(reset.then_some(default.share)),
+    );
+    let change =
+        Change { key: Some(KeyChange { key: key.clone(), limit, share }), ..Change::default() };
+    let gate = gates::find(scope, &name)?;
+    let is_query = limit.is_none() && share.is_none();
+    if is_query {
+        change.check()?
+    } else {
+        ask(gate.change(change))?
+    }
+
+    let settings = ask(gate.settings())?;
+    let rule = settings.keys.get(&key).copied().unwrap_or(default);
+    let show = |cap: usize| Scale::for_limit(settings.limit).show(cap);
+    let cap = rule.limit.map_or_else(
+        || format!("the gate's cap of {}", show(settings.per_key)),
+        |cap| format!("a cap of {}", show(cap)),
+    );
+    let text =
+        format!("{name}: the key \"{}\" has {cap} and a share of {}", printable(&key), rule.share);
+    match is_query {
+        true => writeln!(stdout(), "{text}")?,
+        false => confirm(text)?,
+    }
+    if share.is_some_and(|share| share != default.share) && !settings.fair {
+        say(format_args!(
+            "shares have no effect until {}",
+            scope.hint(format_args!("limit {name} --fair"))
+        ));
+    }
+    Ok(0.into())
+}

@@ -1,0 +1,43 @@
+//! The subcommands, one in each file.
+
+pub(crate) mod completions;
+mod drain;
+mod evict;
+mod hold;
+mod key;
+mod limit;
+mod man;
+mod open;
+mod remove;
+mod run;
+mod status;
+
+use crate::{
+    args::{Action, Args, Run},
+    exit::Result,
+    output::messages,
+};
+
+pub(crate) fn execute(Args { scope, action }: Args) -> Result {
+    if let Action::Run(Run { request, .. }) | Action::Hold(request) = &action {
+        messages::set_quiet(request.quiet);
+    }
+    if !matches!(action, Action::Completions { .. } | Action::Man | Action::Status { .. }) {
+        scope.check()?;
+    }
+    match action {
+        Action::Run(options) => run::run(&scope, options),
+        Action::Hold(options) => hold::hold(&scope, &options),
+        Action::Status { name, json, prometheus, watch } => {
+            status::show(&scope, name.as_deref(), status::Form::of(json, prometheus), watch)
+        }
+        Action::Limit(options) => limit::limit(&scope, &options),
+        Action::Key(options) => key::key(&scope, options),
+        Action::Drain { name, timeout } => drain::drain(&scope, &name, timeout),
+        Action::Open { name } => open::open(&scope, &name),
+        Action::Evict { name, ticket, force } => evict::evict(&scope, &name, ticket, force),
+        Action::Remove { name } => remove::remove(&scope, &name),
+        Action::Man => man::man(),
+        Action::Completions { shell } => completions::script(shell),
+    }
+}

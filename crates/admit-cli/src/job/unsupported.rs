@@ -1,0 +1,34 @@
+//! What takes the place of `mod.rs` on other systems than Linux, where no job can be run.
+
+use std::ffi::OsString;
+
+use admit::scope::{Failure, SharedGate, SharedPermit};
+
+use crate::exit;
+
+const NEEDS_LINUX: &str = "`admit run` needs Linux; on this system, use `admit hold --redis URL`";
+
+pub(crate) fn check_system() -> exit::Result<()> {
+    Err(NEEDS_LINUX.into())
+}
+
+pub(crate) fn run(
+    _: &SharedGate,
+    _: SharedPermit,
+    _: &[OsString],
+    _: Option<&str>,
+) -> exit::Result {
+    Err(NEEDS_LINUX.into())
+}
+
+pub(crate) fn guard_if_asked(_: &[OsString]) -> Option<exit::Result> {
+    None
+}
+
+pub(crate) fn ticket_dies_with_process(_: &SharedGate) -> bool {
+    false
+}
+
+pub(crate) fn find_parent(_: &SharedGate) -> Result<Option<u64>, Failure> {
+    Ok(None)
+}

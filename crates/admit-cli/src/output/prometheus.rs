@@ -1,0 +1,156 @@
+//! The status of gates, in the text format of Prometheus.
+
+use std::collections::BTreeMap;
+
+use admit::{
+    Reason, UNLIMITED,
+    scope::{Entry, Status},
+};
+
+use super::render::{Usage, usage_by};
+
+/// A sample's label beside `gate`, if it has one, and its value.
+type Sample<'a> = (Option<(&'static str, &'a str)>, f64);
+
+struct Family {
+    /// A name that ends in `_total` is a counter's, and any other a gauge's.
+    name: &'static str,
+    help: &'static str,
+    samples: fn(&Status) -> Vec<Sample<'_>>,
+}
+
+/// The first seven have the names and the meanings of a library gate's series.
+const FAMILIES: &[Family] = &[
+    Family {
+        name: "admit_limit",
+        help: "The limit in force.",
+        samples: |s| one(bound(s.stats.limit)),
+    },
+    Family {
+        name: "admit_in_use",
+        help: "Units held by permits and uncollected grants.",
+        samples: |s| one(s.stats.in_use as f64),
+    },
+    Family {
+        name: "admit_waiting",
+        help: "Requests in the queue.",
+        samples: |s| one(s.stats.waiting as f64),
+    },
+    Family {
+        name: "admit_admitted_total",
+        help: "Permits handed out.",
+        samples: |s| one(s.stats.admitted as f64),
+    },
+    Family {
+        name: "admit_queued_total",
+        help: "Requests that had to wait.",
+        samples: |s| one(s.stats.queued as f64),
+    },
+    Family {
+        name: "admit_cancelled_total",
+        help: "Requests dropped before their answer.",
+        samples: |s| one(s.stats.cancelled as f64),
+    },
+    Family {
+        name: "admit_refused_total",
+        help: "Refusals, by reason.",
+        samples: |s| {
+            by(
+                "reason",
+                Reason::ALL.iter().map(|&reason| (reason.as_str(), s.stats.refused(reason) as f64)),
+            )
+        },
+    },
+    Family {
+        name: "admit_closed",
+        help: "1 if the gate is closed.",
+        samples: |s| one(f64::from(s.closed)),
+    },
+    Family {
+        name: "admit_longest_wait_seconds",
+        help: "How long the oldest waiter has waited.",
+        samples: |s| {
+            one(s.waiters.iter().map(|waiter| waiter.age).max().unwrap_or_default().as_secs_f64())
+        },
+    },
+    Family {
+        name: "admit_key_in_use",
+        help: "Units held, by key.",
+        samples: |s| sums("key", s, |entry| &entry.key, |usage| usage.units),
+    },
+    Family {
+        name: "admit_key_waiting",
+        help: "Requests in the queue, by key.",
+        samples: |s| sums("key", s, |entry| &entry.key, |usage| usage.waiters),
+    },
+    Family {
+        name: "admit_key_limit",
+        help: "The cap of each key that has its own.",
+        samples: |s| {
+            by("key", s.key_settings.iter().filter_map(|own| Some((&*own.key, bound(own.limit?)))))
+        },
+    },
+    Family {
+        name: "admit_key_share",
+        help: "The share of each key that has settings of its own.",
+        samples: |s| by("key", s.key_settings.iter().map(|own| (&*own.key, f64::from(own.share)))),
+    },
+    Family {
+        name: "admit_label_in_use",
+        help: "Units held, by label.",
+        samples: |s| sums("label", s, |entry| &entry.label, |usage| usage.units),
+    },
+];
+
+fn one(value: f64) -> Vec<Sample<'static>> {
+    vec![(None, value)]
+}
+
+fn by<'a>(label: &'static str, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<Sample<'a>> {
+    BTreeMap::from_iter(values)
+        .into_iter()
+        .map(|(text, value)| (Some((label, text)), value))
+        .collect()
+}
+
+fn sums<'a>(
+    label: &'static str,
+    status: &'a Status,
+    text: fn(&Entry) -> &Option<String>,
+    pick: fn(Usage) -> usize,
+) -> Vec<Sample<'a>> {
+    by(label, usage_by(status, text).into_iter().map(|(text, usage)| (text, pick(usage) as f64)))
+}
+
+fn bound(units: usize) -> f64 {
+    if units == UNLIMITED { f64::INFINITY } else { units as f64 }
+}
+
+/// A status has no control characters, so only a quote and a backslash need an escape.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// Among the `unreadable` gates, the empty name stands for all of them.
+pub(crate) fn to_prometheus(gates: &[(String, Status)], unreadable: &[String]) -> String {
+    let mut text = String::from(
+        "# HELP admit_readable 1 if the gate could be read.\n# TYPE admit_readable gauge\n",
+    );
+    let readable = gates.iter().map(|(gate, _)| (gate, 1));
+    for (gate, value) in readable.chain(unreadable.iter().map(|gate| (gate, 0))) {
+        text += &format!("admit_readable{{gate={}}} {value}\n", quoted(gate));
+    }
+    for Family { name, help, samples } in FAMILIES {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        for (gate, status) in gates {
+            for (label, value) in samples(status) {
+                let label = label
+                    .map_or(String::new(), |(label, text)| format!(",{label}={}", quoted(text)));
+                let value = if value.is_infinite() { "+Inf".into() } else { value.to_string() };
+                text += &format!("{name}{{gate={}{label}}} {value}\n", quoted(gate));
+            }
+        }
+    }
+    text
+}
