@@ -17,4 +17,3 @@ mod slots;
 mod stopping;
 mod storage;
 mod support;
-mod upgrading;

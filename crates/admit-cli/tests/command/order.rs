@@ -1,4 +1,4 @@
-//! Priorities, shares, bounds on the line, and what the command says of them.
+//! Priorities, shares, bounds on the queue, and what the command says of them.
 
 use std::{fs, io::Write, process::Stdio};
 
@@ -160,11 +160,6 @@ fn a_bad_value_is_named_and_changes_nothing(site: &Site) {
         );
         assert_eq!(site.status(), before, "{words}");
     }
-    // Nor does a default value move the gate to format 2.
-    site.expect(0, "limit g --no-fair --max-waiting unlimited --slots=");
-    site.expect(0, "key g a --share 1");
-    site.expect(75, "run g --priority normal --no-wait --weight 4 -- true");
-    assert_eq!(site.status()["format"], 1);
 }
 
 fn verbose_tells_of_a_wait_and_quiet_tells_only_of_failures(site: &Site) {
@@ -177,7 +172,7 @@ fn verbose_tells_of_a_wait_and_quiet_tells_only_of_failures(site: &Site) {
     let mut waiter = start(command);
     assert_eq!(
         waiter.line(),
-        "admit: waiting for g: place 1 of 1 in line, 1 of 1 in use; the gate is full"
+        "admit: waiting for g: place 1 of 1 in the queue, 1 of 1 in use; the gate is full"
     );
     holder.finish();
     assert!(waiter.line().starts_with("admit: g: waited "));

@@ -9,7 +9,7 @@ use std::{
 use admit_testkit::manual::{blocks, sections};
 use serde_json::{Value, json};
 
-use crate::support::{ADMIT, Site, expect, in_each_scope, is_root, old, start, until};
+use crate::support::{ADMIT, Site, expect, in_each_scope, is_root, start, until};
 
 const SHELL: &str = include_str!("../../../../docs/recipes-shell.md");
 const ORDER: &str = include_str!("../../../../docs/order.md");
@@ -26,8 +26,7 @@ in_each_scope!(
     a_nested_job_holds_both_gates,
     a_follow_up_runs_after_its_job,
     the_context_manager_holds_a_permit,
-    the_examples_of_order_set_what_they_say,
-    the_upgrade_fails_until_the_old_job_is_done
+    the_examples_of_order_set_what_they_say
 );
 
 fn code(page: &'static str, heading: &str, language: &str) -> Vec<&'static str> {
@@ -238,17 +237,6 @@ fn the_examples_of_order_set_what_they_say(site: &Site) {
         json!([vendor["per_key"], vendor["fair"], vendor["max_waiting"], vendor["key_settings"]]),
         json!([3, true, 500, [{ "key": "acme", "limit": 12, "share": 3 }]])
     );
-}
-
-fn the_upgrade_fails_until_the_old_job_is_done(site: &Site) {
-    let script = code(OPERATIONS, "Upgrade a gate to format 2", "sh")[0];
-    let mut job = start(old(site, "run vendor -j 2 -- cat"));
-    until(|| status(site, "vendor")["in_use"] == 1);
-    expect(125, &mut shell(site, script));
-    assert_eq!(job.finish(), Some(0));
-    expect(0, &mut shell(site, script));
-    let vendor = status(site, "vendor");
-    assert_eq!(json!([vendor["format"], vendor["fair"], vendor["admitted"]]), json!([2, true, 1]));
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn a_second_ctrl_c_ends_a_worker_that_ignores_the_first(site: &Site) {
         Terminal::run(site, site.script("g -j1", "sleep 600 & sleep 0.1; echo; wait"));
     terminal.read_until("\n");
     terminal.keyboard.write_all(b"\x03").unwrap();
-    terminal.read_until("(sleep) runs on and keeps the slot");
+    terminal.read_until("(sleep) runs on and keeps the permit");
     terminal.keyboard.write_all(b"\x03").unwrap();
     until(|| terminal.process.try_wait().unwrap().is_some());
 }

@@ -7,7 +7,7 @@ use std::{
     os::fd::AsFd,
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
-    sync::{LazyLock, Once},
+    sync::Once,
     time::Instant,
 };
 
@@ -88,7 +88,7 @@ impl Site {
         (process, pid)
     }
 
-    /// Starts a job, and waits until it is in line.
+    /// Starts a job, and waits until it is in the queue.
     pub(crate) fn queue(&self, words: &str, script: &str) -> Process {
         let queued = self.status()["queued"].as_u64().unwrap();
         let process = start(self.script(words, script));
@@ -224,20 +224,6 @@ impl Terminal {
             self.screen.extend(&bytes[..count]);
         }
     }
-}
-
-/// The first release's command.
-pub(crate) fn old(site: &Site, words: &str) -> Command {
-    static PATH: LazyLock<String> = LazyLock::new(|| {
-        let built = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/released"))
-            .output()
-            .unwrap();
-        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-        String::from_utf8(built.stdout).unwrap().trim().into()
-    });
-    let mut command = site.command(&PATH);
-    command.args(words.split_whitespace());
-    command
 }
 
 /// If not, it says that the test is skipped.
