@@ -17,3 +17,4 @@ mod slots;
 mod stopping;
 mod storage;
 mod support;
+mod upgrading;

@@ -7,6 +7,7 @@ macro_rules! recipe {
     };
 }
 
+mod addresses;
 mod queries;
 mod rust;
 mod services;
