@@ -19,7 +19,11 @@ pub fn time_each(operations: usize, work: impl FnOnce()) -> f64 {
 
 /// Returns the nanoseconds for each call of `operation`.
 pub fn repeat(operations: usize, mut operation: impl FnMut()) -> f64 {
-    time_each(operations, || (0..operations).for_each(|_| operation()))
+    time_each(operations, || {
+        for _ in 0..operations {
+            operation();
+        }
+    })
 }
 
 /// The value below which `share` of `values` lie, or NaN if there are none.

@@ -7,7 +7,9 @@ use admit_bench::simulation::{
 
 fn check(setting: Setting, count: usize) {
     for mut scenario in scenario::all(setting).into_iter().take(count) {
-        scenario.phases.iter_mut().for_each(|phase| phase.seconds = phase.seconds.min(600.0));
+        for phase in &mut scenario.phases {
+            phase.seconds = phase.seconds.min(600.0);
+        }
         let mut score = run(&scenario, Contender::Adaptive, 1);
         let missed = misses(&scenario, &score);
         score.seconds.clear();

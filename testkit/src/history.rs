@@ -41,7 +41,8 @@ struct History<'a, S> {
     ticks: u64,
 }
 
-/// Runs one history. Its first `plain_steps` have no priorities, and set only the limit and the cap.
+/// Runs one history. Its first `plain_steps` have no priorities, and set only the limit and the
+/// cap.
 pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: usize) {
     println!("seed {seed}");
     let (mut rng, settings) =
@@ -56,7 +57,8 @@ pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: u
             }
             ..14 => history.change(random_change(&mut rng, is_plain)),
             14..50 if !history.members.is_empty() => {
-                // Holders leave more often than their number alone would have it, so that the line moves.
+                // Holders leave more often than their number alone would have it, so that the queue
+                // moves.
                 let holder = history
                     .members
                     .iter()
@@ -81,7 +83,9 @@ pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: u
         history.settle();
         history.compare(step);
     }
-    history.members.iter().for_each(|member| history.subject.leave(&member.label));
+    for member in history.members.iter() {
+        history.subject.leave(&member.label);
+    }
 }
 
 fn random_change(rng: &mut Rng, is_plain: bool) -> Change {
@@ -131,7 +135,8 @@ impl<S: Subject> History<'_, S> {
         let decision = decide(&self.settings.rules(), &tickets);
         let is_full = self.members.iter().filter(|member| !member.ticket.holds).count()
             >= self.settings.max_waiting;
-        // Whether a full line sheds before or after such an arrival has let others in is not specified.
+        // Whether a full queue sheds before or after such an arrival has let others in is not
+        // specified.
         if is_full && decision.grants.iter().any(|&index| index != last) {
             return;
         }
@@ -193,10 +198,9 @@ impl<S: Subject> History<'_, S> {
         for index in decision.grants {
             self.admit(index);
             let (key, turn) = (self.members[index].ticket.key, self.next_turn());
-            self.members
-                .iter_mut()
-                .filter(|other| other.ticket.key == key)
-                .for_each(|other| other.ticket.turn = turn);
+            for other in self.members.iter_mut().filter(|other| other.ticket.key == key) {
+                other.ticket.turn = turn;
+            }
         }
         for (index, Member { ticket, .. }) in self.members.iter_mut().enumerate() {
             ticket.pinned = decision.pinned == Some(index);

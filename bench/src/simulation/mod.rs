@@ -77,7 +77,7 @@ struct World<'a> {
     events: Agenda<Event>,
     server: Server,
     jobs: HashMap<u64, Job>,
-    line: HashMap<u64, (Waiter, Ask)>,
+    queue: HashMap<u64, (Waiter, Ask)>,
     woken: (mpsc::Sender<u64>, mpsc::Receiver<u64>),
     last_id: u64,
     seconds: Vec<Second>,
@@ -109,7 +109,7 @@ impl<'a> World<'a> {
             events: Agenda::new(),
             server: Server::new(scenario.fleet.discipline),
             jobs: HashMap::new(),
-            line: HashMap::new(),
+            queue: HashMap::new(),
             woken: mpsc::channel(),
             last_id: 0,
             seconds: Vec::new(),
@@ -175,7 +175,9 @@ impl<'a> World<'a> {
                 Event::Arrival => self.arrive(),
                 Event::Timeout(id) => self.finish(id, Outcome::Overload),
                 Event::GiveUp(id) => {
-                    self.line.remove(&id).into_iter().for_each(|(_, ask)| self.refuse(ask))
+                    if let Some((_, ask)) = self.queue.remove(&id) {
+                        self.refuse(ask);
+                    }
                 }
             }
         }
@@ -187,7 +189,8 @@ impl<'a> World<'a> {
 
     /// Brings the limiter's clock up to date.
     ///
-    /// The first poll of `advance` moves the clock. The rest only lets timers fire, and there are none.
+    /// The first poll of `advance` moves the clock. The rest only lets timers fire, and there are
+    /// none.
     fn tick(&self) {
         let now = self.start + Duration::from_secs_f64(self.now);
         let advance = pin!(tokio::time::advance(now.saturating_duration_since(Instant::now())));
@@ -221,8 +224,8 @@ impl<'a> World<'a> {
         let Some(gate) = ask.gate else { return self.begin(self.last_id, None, ask) };
         self.count(ask, 0);
         self.tick();
-        if matches!(twist, Twist::Line | Twist::Keys | Twist::Priorities) {
-            self.line.insert(self.last_id, (self.limiters[gate].0.wait(ask), ask));
+        if matches!(twist, Twist::Queue | Twist::Keys | Twist::Priorities) {
+            self.queue.insert(self.last_id, (self.limiters[gate].0.wait(ask), ask));
             self.events.push(self.now + 5.0 * setting.seconds, Event::GiveUp(self.last_id));
             return self.poll(self.last_id);
         }
@@ -232,7 +235,8 @@ impl<'a> World<'a> {
         }
     }
 
-    /// A gate, or `None` for a request that passes none. A latecomer's load goes to the others until it starts.
+    /// A gate, or `None` for a request that passes none. A latecomer's load goes to the others
+    /// until it starts.
     fn choose_gate(&mut self) -> Option<usize> {
         let ungated = self.scenario.fleet.ungated;
         if ungated > 0.0 && self.rng.f64() * (self.phase.load + ungated) < ungated {
@@ -242,17 +246,17 @@ impl<'a> World<'a> {
             let gate =
                 if self.limiters.len() == 1 { 0 } else { self.rng.usize(..self.limiters.len()) };
             let (_, start, load) = self.limiters[gate];
-            if start <= self.now.max(fleet::STARTS) && (load == 1.0 || self.rng.f64() < load) {
+            if start <= self.now.max(scenario::STARTS) && (load == 1.0 || self.rng.f64() < load) {
                 return Some(gate);
             }
         }
     }
 
     fn poll(&mut self, id: u64) {
-        let Some((waiter, ask)) = self.line.get_mut(&id) else { return };
+        let Some((waiter, ask)) = self.queue.get_mut(&id) else { return };
         let (waker, ask) = (Waker::from(Arc::new(Wakeup(id, self.woken.0.clone()))), *ask);
         if let Poll::Ready(held) = waiter.as_mut().poll(&mut Context::from_waker(&waker)) {
-            self.line.remove(&id);
+            self.queue.remove(&id);
             self.begin(id, Some(held.expect("nothing refuses a waiter")), ask);
         }
     }
@@ -306,9 +310,9 @@ impl<'a> World<'a> {
     }
 
     fn release(&mut self, held: Option<Held>, gate: Option<usize>, outcome: Outcome) {
-        held.into_iter()
-            .zip(gate)
-            .for_each(|(held, gate)| self.limiters[gate].0.finish(held, outcome));
+        for (held, gate) in held.into_iter().zip(gate) {
+            self.limiters[gate].0.finish(held, outcome);
+        }
     }
 
     fn finish(&mut self, id: u64, outcome: Outcome) {

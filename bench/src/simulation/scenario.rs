@@ -1,7 +1,5 @@
 //! What the simulated server and its clients do, and when.
 
-use super::fleet::Fleet;
-
 /// A server of `workers` that takes `seconds` for a request, on average, when it is not busy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Setting {
@@ -40,8 +38,8 @@ pub enum Twist {
     Mixed,
     /// Requests weigh 1, 2 or 8, and take that many workers.
     Weights,
-    /// Requests wait in line for up to 5 S.
-    Line,
+    /// Requests wait in the queue for up to 5 S.
+    Queue,
     /// The same, and one of four keys sends 70% of them.
     Keys,
     /// The same, and a fifth of them have a high priority.
@@ -97,6 +95,65 @@ pub struct Scenario {
     pub fleet: Fleet,
 }
 
+/// The seconds within which the gates start, and the second at which a latecomer does.
+pub(super) const STARTS: f64 = 8.0;
+const LATE_START: f64 = 200.0;
+
+/// The gates in front of a server.
+#[derive(Clone, Copy, Debug)]
+pub struct Fleet {
+    /// How many there are.
+    pub gates: usize,
+    /// The server's.
+    pub discipline: Discipline,
+    /// The most seconds by which two gates' clocks differ.
+    pub skew: f64,
+    /// Further arrivals that pass no gate, as a multiple of the capacity.
+    pub ungated: f64,
+    /// The least busy gate's load, as a share of the busiest one's.
+    pub least_load: f64,
+    /// Whether the last gate starts long after the others.
+    pub has_latecomer: bool,
+}
+
+impl Fleet {
+    /// One gate alone.
+    pub const ONE: Self = Self {
+        gates: 1,
+        discipline: Discipline::ProcessorSharing,
+        skew: 0.1,
+        ungated: 0.0,
+        least_load: 1.0,
+        has_latecomer: false,
+    };
+
+    pub(super) fn start_of(self, gate: usize, chance: f64) -> f64 {
+        match gate {
+            0 => 0.0,
+            _ if self.has_latecomer && gate == self.gates - 1 => LATE_START,
+            _ => STARTS * chance,
+        }
+    }
+
+    pub(super) fn load_of(self, gate: usize) -> f64 {
+        1.0 - (1.0 - self.least_load) * gate as f64 / (self.gates - 1).max(1) as f64
+    }
+
+    /// The seconds that it has to recover from a start or a fault.
+    pub fn recovery(self) -> f64 {
+        if self.gates <= 10 { 60.0 } else { 90.0 }
+    }
+
+    /// The highest mean latency that meets the target.
+    pub fn latency(self) -> f64 {
+        match self.gates {
+            ..=10 if self.ungated > 0.0 => 2.0,
+            ..=10 => 1.6,
+            _ => 2.3,
+        }
+    }
+}
+
 /// Every scenario, for one setting. The first eight are those with targets.
 pub fn all(setting: Setting) -> Vec<Scenario> {
     let at = Phase::new;
@@ -128,7 +185,7 @@ pub fn all(setting: Setting) -> Vec<Scenario> {
         Scenario { setting: large, start: 8, ..plain("low start", vec![then(120.0, 0.8)]) },
         plain("spike", vec![at(60.0, 0.5), then(600.0, 0.01), then(60.0, 5.0)]),
         twisted("weights", Twist::Weights, shrinks()),
-        twisted("waiting line", Twist::Line, shrinks()),
+        twisted("waiting line", Twist::Queue, shrinks()),
         twisted("keys", Twist::Keys, shrinks()),
         twisted("priorities", Twist::Priorities, shrinks()),
         twisted("closed loop", Twist::ClosedLoop, shrinks()),
@@ -137,7 +194,8 @@ pub fn all(setting: Setting) -> Vec<Scenario> {
     ]
 }
 
-/// A healthy service with a fault that passes by itself. The limit starts at 100, and should stay near that.
+/// A healthy service with a fault that passes by itself. The limit starts at 100, and should stay
+/// near that.
 pub fn blips(setting: Setting) -> [Scenario; 2] {
     let scenario = |name, twist, phases| Scenario {
         name,

@@ -49,7 +49,8 @@ pub struct Score {
     pub goodput: f64,
     /// The mean latency from admission, as a multiple of the unloaded one.
     pub mean: f64,
-    /// The goodput and the mean latency in the worst phase, after the time that a fleet has to recover.
+    /// The goodput and the mean latency in the worst phase, after the time that a fleet has to
+    /// recover.
     pub settled_goodput: f64,
     /// See `settled_goodput`.
     pub settled_mean: f64,
@@ -59,8 +60,8 @@ pub struct Score {
     pub p99: f64,
     /// The share of requests that the limiter refused.
     pub refused: f64,
-    /// The same for those of a quiet key or a high priority. For a server that rejects, the share of
-    /// those that reach it that it rejects.
+    /// The same for those of a quiet key or a high priority. For a server that rejects, the share
+    /// of those that reach it that it rejects.
     pub favoured_refused: f64,
     /// The mean latency in the last fifth, over that in the second.
     pub drift: f64,

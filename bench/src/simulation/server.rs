@@ -8,7 +8,8 @@ use super::{agenda::Agenda, scenario::Discipline};
 
 pub(super) struct Server {
     discipline: Discipline,
-    /// The work that a request has been given, if it has run from the start. All that run are equally fast.
+    /// The work that a request has been given, if it has run from the start. All that run are
+    /// equally fast.
     progress: f64,
     /// Each request that runs, by the progress at which it is done.
     finishes: Agenda<u64>,

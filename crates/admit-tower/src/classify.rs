@@ -9,7 +9,8 @@ pub(crate) type DynError = dyn Error + Send + Sync + 'static;
 /// Says what a [`GateLayer`](crate::GateLayer) records for each result.
 ///
 /// It is implemented by `()`, which is the default, and by the closures that
-/// [`classify`](crate::GateLayer::classify) takes. Name it to write code that is generic over a layer:
+/// [`classify`](crate::GateLayer::classify) takes. Name it to write code that is generic over a
+/// layer:
 ///
 /// ```
 /// use admit_tower::{Classify, GateLayer, GateService};

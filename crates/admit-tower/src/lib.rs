@@ -4,7 +4,7 @@
 //! |---|---|---|---|
 //! | [`HttpLayer`] | axum, hyper | a 503, 429 or 413 response | the response's body ends |
 //! | [`GrpcLayer`] | tonic | a gRPC status | the response's stream ends |
-//! | [`GateLayer`] | any other service, clients included | an error | the response's future completes |
+//! | [`GateLayer`] | any other service or client | an error | the response's future completes |
 //!
 //! ```
 //! use std::time::Duration;
@@ -16,8 +16,9 @@
 //!     .layer(admit_tower::HttpLayer::new(gate).timeout(Duration::from_millis(250)));
 //! ```
 //!
-//! `new` and `keyed` take an in-process [`admit::Gate`]. `any` and `any_keyed` take whatever converts
-//! into an [`admit::AnyGate`], such as a host gate, a cluster gate, or two gates joined by `and`.
+//! `new` and `keyed` take an in-process [`admit::Gate`]. `any` and `any_keyed` take whatever
+//! converts into an [`admit::AnyGate`], such as a host gate, a cluster gate, or two gates joined by
+//! `and`.
 //!
 //! A request counts once at each gate. If a router and a route inside it both have a layer on one
 //! gate, the outer layer takes the permit, with its own key and weight, and the inner one lets the
@@ -29,8 +30,9 @@
 //! for the other.
 //!
 //! Each layer tells an [adaptive](admit::Builder::adaptive) gate how its requests went. Its method
-//! `classify` says how, and replaces that. A timeout outside the layer just drops the request, so the
-//! gate judges it by how long it ran. `outer_timeout` tells the layer of such a timeout exactly.
+//! `classify` says how, and replaces that. A timeout outside the layer just drops the request, so
+//! the gate judges it by how long it ran. `outer_timeout` tells the layer of such a timeout
+//! exactly.
 //!
 //! A request whose lease on a cluster gate is lost is ended, unless the layer has
 //! `continue_on_lost_lease`.

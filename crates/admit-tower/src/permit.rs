@@ -67,8 +67,8 @@ impl Drop for Loan {
 }
 
 impl SharedPermit {
-    /// Completes when a lease behind this permit is lost, as a cluster gate's can be. With other gates
-    /// it never does.
+    /// Completes when a lease behind this permit is lost, as a cluster gate's can be. With other
+    /// gates it never does.
     ///
     /// The layer ends a request whose lease is lost, but cannot reach work that outlives the
     /// request. Such work selects on this future, as in the example above.
@@ -92,8 +92,8 @@ impl SharedPermit {
         is_lost
     }
 
-    /// The names of this request's units, if its gate has a list of slots. If it has passed several such
-    /// gates, these are the last one's.
+    /// The names of this request's units, if its gate has a list of slots. If it has passed several
+    /// such gates, these are the last one's.
     pub fn slots(&self) -> Vec<String> {
         let mut slots = Vec::new();
         self.visit(&mut |permit| {
@@ -121,7 +121,9 @@ impl SharedPermit {
     }
 
     pub(crate) fn record(&self, outcome: Outcome) {
-        self.own().iter_mut().for_each(|permit| permit.record(outcome));
+        if let Some(permit) = &mut *self.own() {
+            permit.record(outcome);
+        }
     }
 
     /// The gates at which it counts.
@@ -140,10 +142,14 @@ impl SharedPermit {
     }
 
     fn visit(&self, each: &mut dyn FnMut(&AnyPermit)) {
-        self.own().iter().for_each(&mut *each);
+        if let Some(permit) = &*self.own() {
+            each(permit);
+        }
         if let Some(outer) = &self.0.outer {
             let loans = outer.loans.iter().map(|loan| &loan.0);
-            outer.in_extensions.iter().chain(loans).for_each(|outer| outer.visit(each));
+            for outer in outer.in_extensions.iter().chain(loans) {
+                outer.visit(each);
+            }
         }
     }
 }

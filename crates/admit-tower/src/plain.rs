@@ -35,7 +35,8 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// use tower::{ServiceBuilder, ServiceExt};
 ///
 /// let vendor = ServiceBuilder::new()
-///     .layer(admit_tower::GateLayer::new(admit::Gate::new(20)).weight(|batch: &Vec<u8>| batch.len()))
+///     .layer(admit_tower::GateLayer::new(admit::Gate::new(20))
+///         .weight(|batch: &Vec<u8>| batch.len()))
 ///     .service_fn(|batch: Vec<u8>| async move { Ok::<_, std::io::Error>(batch.len()) });
 ///
 /// let error = vendor.oneshot(vec![0; 21]).await.unwrap_err();
@@ -47,8 +48,9 @@ type BoxError = Box<dyn Error + Send + Sync>;
 ///
 /// Two things about this layer surprise those who put it around an HTTP client:
 ///
-/// - **A call waits for at most 500 ms by default**, and is then refused. That suits a server, which
-///   should shed load. A client usually wants to queue, so set a longer [`timeout`](Self::timeout).
+/// - **A call waits for at most 500 ms by default**, and is then refused. That suits a server,
+///   which should shed load. A client usually wants to queue, so set a longer
+///   [`timeout`](Self::timeout).
 /// - **The permit is released when the response's head arrives**, because the client's future
 ///   completes then. The body may go on streaming, uncounted.
 ///
@@ -60,7 +62,8 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// # async fn main() -> Result<(), tower::BoxError> {
 /// # let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
 /// # let url = format!("http://{}/", listener.local_addr()?);
-/// # tokio::spawn(axum::serve(listener, axum::Router::new().fallback("a large file")).into_future());
+/// # let files = axum::Router::new().fallback("a large file");
+/// # tokio::spawn(axum::serve(listener, files).into_future());
 /// use std::time::Duration;
 /// use http_body_util::BodyExt;
 /// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
@@ -174,7 +177,7 @@ where
 }
 
 pin_project! {
-    /// The future of a [`GateService`]. Dropping it gives up its place in line or its permit.
+    /// The future of a [`GateService`]. Dropping it gives up its place in the queue or its permit.
     #[must_use = "a future does nothing until it is polled"]
     pub struct GateFuture<S: Service<Req>, Req, K = (), C = ()> {
         #[pin]

@@ -69,7 +69,7 @@ impl<Head, K: Key> Policy<Head, K> {
     #[inline(always)]
     pub(crate) fn admit_at_once(&self) -> Option<AnyPermit> {
         let Target::InProcess(gate, _) = &self.target else { return None };
-        // A priority matters only in line.
+        // A priority matters only in the queue.
         let is_plain = self.bypass.is_none() && self.weight.is_none() && self.deadline.is_none();
         (is_plain && !is_enclosed()).then(|| gate.try_fast_path())?.map(AnyPermit::from)
     }
@@ -119,8 +119,8 @@ impl<Head, K: Key> Policy<Head, K> {
         (approach, Timing::on_arrival(deadline, self.outer_timeout))
     }
 
-    /// The longest wait. A request that had spent most of the outer timeout in line would time out
-    /// however fast the service is, and an adaptive gate would cut its limit for that.
+    /// The longest wait. A request that had spent most of the outer timeout in the queue would time
+    /// out however fast the service is, and an adaptive gate would cut its limit for that.
     #[inline]
     fn wait(&self) -> Duration {
         self.outer_timeout.map_or(self.timeout, |outer| self.timeout.min(outer / 2))
@@ -171,7 +171,8 @@ macro_rules! options {
             self
         }
 
-        /// Tells the layer of a timeout that is applied outside it, such as tonic's `Server::timeout`.
+        /// Tells the layer of a timeout that is applied outside it, such as tonic's
+        /// `Server::timeout`.
         ///
         /// Such a timeout just drops the request, as a caller that hangs up does. Without this
         /// setting, an adaptive gate judges such a drop by [how long the request
@@ -208,7 +209,8 @@ macro_rules! options {
             self
         }
 
-        /// Lets requests such as health checks go around the gate, uncounted, even once it is closed.
+        /// Lets requests such as health checks go around the gate, uncounted, even once it is
+        /// closed.
         pub fn bypass(mut self, bypass: impl Fn(&$head) -> bool + Send + Sync + 'static) -> Self {
             self.policy_mut().bypass = Some(std::sync::Arc::new(bypass));
             self

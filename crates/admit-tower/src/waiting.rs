@@ -57,8 +57,8 @@ impl<K: Key> Approach<K> {
     pub(crate) fn at(stage: Stage<K>) -> Self {
         Self { stage, outer: None, stops_on_lost_lease: false }
     }
-    /// Polls once, in `call`, so that a request that need not wait is never boxed. One that must wait
-    /// has its place in line, and leaves its waker at its next poll.
+    /// Polls once, in `call`, so that a request that need not wait is never boxed. One that must
+    /// wait has its place in the queue, and leaves its waker at its next poll.
     #[inline(always)]
     pub(crate) fn try_now<R, S: Service<R>>(&mut self, service: &mut S) -> Poll<Outcome<S::Error>> {
         self.poll(service, &mut Context::from_waker(Waker::noop()))

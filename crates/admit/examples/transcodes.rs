@@ -1,6 +1,8 @@
-//! Work ahead or throttle: a video server lets a few transcodes run flat out, and throttles the rest.
+//! Work ahead or throttle: a video server lets a few transcodes run flat out, and throttles the
+//! rest.
 //!
-//! The limit lives in the server's settings and is read before each decision. A refusal is a downgrade.
+//! The limit lives in the server's settings and is read before each decision. A refusal is a
+//! downgrade.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

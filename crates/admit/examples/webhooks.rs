@@ -33,7 +33,9 @@ impl Receiver {
         tokio::spawn(async move {
             tokio::select! {
                 () = sleep(Duration::from_secs(60)) => {}
-                _ = async { cancel.wait_for(|&cancelled| cancelled).await.is_ok() } => sleep(cleanup).await,
+                _ = async { cancel.wait_for(|&cancelled| cancelled).await.is_ok() } => {
+                    sleep(cleanup).await;
+                }
             }
             drop(permit);
         });

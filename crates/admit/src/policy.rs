@@ -9,6 +9,7 @@ use std::{
     hash::Hash,
 };
 
+pub use crate::vocabulary::MAX_SHARE;
 use crate::{Priority, Reason, Refusal, UNLIMITED};
 
 /// The settings of a gate that bear on admission.
@@ -22,9 +23,10 @@ pub struct Rules<K> {
     pub key_limits: HashMap<K, usize>,
     /// The keys whose share is not 1.
     pub shares: HashMap<K, u32>,
-    /// Whether the key that holds the fewest units for its share goes first. If not, the oldest waiter does.
+    /// Whether the key that holds the fewest units for its share goes first. If not, the oldest
+    /// waiter does.
     pub fair: bool,
-    /// The most waiters that an arrival may bring the line to.
+    /// The most waiters that an arrival may bring the queue to.
     pub max_waiting: usize,
     /// Whether every waiter is refused.
     pub closed: bool,
@@ -41,7 +43,8 @@ pub struct Ticket<K> {
     pub priority: Priority,
     /// Whether its units are in use already.
     pub holds: bool,
-    /// When its key was last served, or began to wait. Of two keys that tie, the earlier goes first.
+    /// When its key was last served, or began to wait. Of two keys that tie, the earlier goes
+    /// first.
     pub turn: u64,
     /// Whether it was in front with some units free. It then stays in front of its priority, so
     /// that the units which it lacks can gather.
@@ -145,16 +148,17 @@ pub fn decide<K: Copy + Eq + Hash>(rules: &Rules<K>, tickets: &[Ticket<K>]) -> D
 }
 
 /// Whether the front waiter of a fair gate, which lacks only the gate's units, is pinned there.
-/// Otherwise each freed unit would go to a key that holds nothing, and a heavy request would starve.
+/// Otherwise each freed unit would go to a key that holds nothing, and a heavy request would
+/// starve.
 #[inline]
 pub(crate) fn stays_in_front(was_pinned: bool, free: usize) -> bool {
     was_pinned || free > 0
 }
 
-/// The waiter to refuse with `QueueFull`, if an arrival that must wait has made the line too long.
+/// The waiter to refuse with `QueueFull`, if an arrival that must wait has made the queue too long.
 ///
-/// It has the lowest priority; then, on a fair gate, the key with the most waiters; and then it is the
-/// newest. So it may be the arrival itself.
+/// It has the lowest priority; then, on a fair gate, the key with the most waiters; and then it is
+/// the newest. So it may be the arrival itself.
 pub fn shed<K: Copy + Eq + Hash>(
     rules: &Rules<K>,
     tickets: &[Ticket<K>],
@@ -164,18 +168,15 @@ pub fn shed<K: Copy + Eq + Hash>(
         (0..tickets.len()).filter(|&index| matches!(standings[index], Standing::Waits(_)));
     waiters.clone().nth(rules.max_waiting)?;
     let mut crowds = HashMap::<Option<K>, usize>::new();
-    waiters.clone().for_each(|index| {
+    for index in waiters.clone() {
         *crowds.entry(tickets[index].key).or_default() += usize::from(rules.fair)
-    });
+    }
     waiters
         .max_by_key(|&index| (Reverse(tickets[index].priority), crowds[&tickets[index].key], index))
 }
 
-/// The greatest share that a key can have.
-pub const MAX_SHARE: u32 = 1000;
-
-/// A key's units for its share, as a number by which keys compare exactly: two unequal quotients differ
-/// by at least a millionth, and this keeps 20 binary places.
+/// A key's units for its share, as a number by which keys compare exactly: two unequal quotients
+/// differ by at least a millionth, and this keeps 20 binary places.
 #[inline]
 pub(crate) fn load(held: usize, share: u32) -> u128 {
     let scaled = (held as u128) << 20;

@@ -48,12 +48,15 @@ fn targets_row(setting: Setting, (name, discipline): (&str, Discipline), gates: 
 
 pub(crate) fn targets() -> Result {
     println!(
-        "| C, S | server | gates | goodput | mean | recovery | mean beside ungated load | refused when healthy | misses |"
+        "| C, S | server | gates | goodput | mean | recovery | mean beside ungated load | \
+         refused when healthy | misses |"
     );
     println!("|---|---|{}---|", "---:|".repeat(6));
     for (setting, counts) in [(USUAL, &[1, 2, 4, 10, 50][..]), (LARGE, &[4, 10, 50])] {
         for discipline in DISCIPLINES {
-            counts.iter().for_each(|&gates| targets_row(setting, discipline, gates));
+            for &gates in counts.iter() {
+                targets_row(setting, discipline, gates);
+            }
         }
     }
     println!();

@@ -35,7 +35,8 @@ fn recovery(score: &Score) -> String {
 
 pub(crate) fn targets() -> Result {
     println!(
-        "| worst of 30 seeds | goodput | mean | p99 | recovery: start, fault | other | also | misses |"
+        "| worst of 30 seeds | goodput | mean | p99 | recovery: start, fault | other | \
+         also | misses |"
     );
     println!("|---|---:|---:|---:|---:|---:|---|---|");
     for scenario in scenario::all(USUAL) {

@@ -83,9 +83,9 @@ fn order_of<C: Client>(server: &Server, name: &str, runtime: &Runtime) -> Result
     Ok(())
 }
 
-/// The server's nanoseconds for a release, a grant, its collection and a new wait, behind a line in
-/// which every waiter has a key of its own.
-fn line_of(waiters: usize, is_fair: bool, server: &Server) -> Result<impl FnMut() -> f64> {
+/// The server's nanoseconds for a release, a grant, its collection and a new wait, behind a queue
+/// in which every waiter has a key of its own.
+fn queue_of(waiters: usize, is_fair: bool, server: &Server) -> Result<impl FnMut() -> f64> {
     let builder = ClusterGate::builder(format!("line-{waiters}-{is_fair}"));
     let builder = builder.limit(1).per_key(1).fair(is_fair);
     let gate = builder.lease(Duration::from_secs(3600)).connect(server.url()).blocking()?;
@@ -96,14 +96,14 @@ fn line_of(waiters: usize, is_fair: bool, server: &Server) -> Result<impl FnMut(
         waiter
     };
     let mut held = Some(watcher.acquire().blocking()?);
-    let mut line: VecDeque<Acquire> = (0..waiters).map(|_| join()).collect();
+    let mut queue: VecDeque<Acquire> = (0..waiters).map(|_| join()).collect();
     Ok(move || {
         assert_eq!(watcher.stats().blocking().expect("stats").waiting, waiters);
         let (_, before) = server.script_calls();
         for _ in 0..300 {
             held.take();
-            line.push_back(join());
-            held = line.pop_front().map(|waiter| waiter.blocking().expect("a permit"));
+            queue.push_back(join());
+            held = queue.pop_front().map(|waiter| waiter.blocking().expect("a permit"));
         }
         (server.script_calls().1 - before) as f64 * 1000.0 / 300.0
     })
@@ -126,8 +126,8 @@ async fn flat_out(server: &Server, url: &str, place: &str, handles: usize, tasks
     Ok(())
 }
 
-/// Queues 100,000 waiters, grants them while they cannot collect, shrinks the limit, reads the status
-/// and closes the gate. Returns the longest call in the server's slow log.
+/// Queues 100,000 waiters, grants them while they cannot collect, shrinks the limit, reads the
+/// status and closes the gate. Returns the longest call in the server's slow log.
 fn longest_call() -> Result<Duration> {
     let server = Server::with("slowlog-log-slower-than 1000\nslowlog-max-len 100000");
     let builder = ClusterGate::builder("long").limit(0).lease(Duration::from_secs(3600));
@@ -206,8 +206,8 @@ fn main() -> Result {
 
     let rows = [("script time for a hand-off", false), ("the same, on a fair gate", true)];
     let rows = rows.into_iter().map(|(name, is_fair)| {
-        let row = Row::new(name, 9).with("100 keys", line_of(100, is_fair, &server)?);
-        Ok(row.with("10,000 keys", line_of(10_000, is_fair, &server)?))
+        let row = Row::new(name, 9).with("100 keys", queue_of(100, is_fair, &server)?);
+        Ok(row.with("10,000 keys", queue_of(10_000, is_fair, &server)?))
     });
     report(rows.collect::<Result<_>>()?, "100 keys", None)
 }

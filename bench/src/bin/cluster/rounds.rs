@@ -105,7 +105,8 @@ pub(crate) async fn jobs<C: Client>(clients: &[C]) -> Vec<f64> {
     join_all(clients.iter().zip(0..).map(job)).await
 }
 
-/// The nanoseconds that one job waits, if it comes 100 ms after another tenant's many jobs of 10 ms.
+/// The nanoseconds that one job waits, if it comes 100 ms after another tenant's many jobs of 10
+/// ms.
 pub(crate) async fn quiet_wait<C: Client>(client: &C) -> f64 {
     let job = async |tenant: &str, delay: u64| {
         sleep(Duration::from_millis(delay)).await;

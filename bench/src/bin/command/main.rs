@@ -68,7 +68,8 @@ fn block(tool: &str, dir: &Path) -> Child {
     blocker
 }
 
-/// Queues jobs that print the time. Returns the median gap between them, and the pairs out of order.
+/// Queues jobs that print the time. Returns the median gap between them, and the pairs out of
+/// order.
 fn hand_off(tool: &str, dir: &Path) -> Result<(f64, usize)> {
     let mut blocker = block(tool, dir);
     let queue = |_| {
@@ -123,7 +124,7 @@ fn cpu_of_children() -> f64 {
     1e3 * (usage.user_time() + usage.system_time()).num_microseconds() as f64
 }
 
-/// The CPU time for each job, when so many join the line of a paused gate and then run one by one.
+/// The CPU time for each job, when so many join the queue of a paused gate and then run one by one.
 fn cpu_for_each(jobs: usize, dir: &Path) -> Result<f64> {
     let gate = admit_host::HostGate::builder("long").dir(dir.join("gates")).limit(0).build()?;
     gate.set_limit(0)?;

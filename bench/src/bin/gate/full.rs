@@ -15,7 +15,8 @@ const TASKS: usize = 256;
 const EACH: usize = 400;
 const LONG: Duration = Duration::from_secs(60);
 
-/// Has tasks on one worker each take their `turn` many times. It is given a number that differs from turn to turn.
+/// Has tasks on one worker each take their `turn` many times. It is given a number that differs
+/// from turn to turn.
 fn hand_off<P: 'static>(peer: P, turn: impl AsyncFn(&P, usize) + Copy + 'static) -> f64 {
     let (runtime, peer) =
         (Builder::new_current_thread().enable_time().build().expect("a runtime"), Rc::new(peer));

@@ -44,7 +44,9 @@ fn on_threads(threads: usize, each: usize, operation: impl Fn() + Sync) -> f64 {
             for _ in 0..threads {
                 scope.spawn(|| {
                     start.wait();
-                    (0..each).for_each(|_| operation());
+                    for _ in 0..each {
+                        operation();
+                    }
                 });
             }
         });
@@ -100,7 +102,8 @@ fn tasks<P: Peer>(workers: usize, tasks: usize, each: usize) -> f64 {
     })
 }
 
-/// Only the verdict is kept. Storing the whole result would cost more than a semaphore's refusal does.
+/// Only the verdict is kept. Storing the whole result would cost more than a semaphore's refusal
+/// does.
 fn refusal<P: Peer>(threads: usize) -> f64 {
     let peer = P::with_limit(1);
     let permit = peer.try_take();
@@ -124,7 +127,9 @@ fn queue_and_cancel<P: Peer>(waiters: usize) -> f64 {
             let future = slot.as_mut().as_pin_mut().expect("just set");
             assert!(future.poll(&mut Context::from_waker(Waker::noop())).is_pending());
         }
-        order.iter().for_each(|&index| slots[index].set(None));
+        for &index in order.iter() {
+            slots[index].set(None);
+        }
     });
     drop(permit);
     peer.audit(1, 0, passes * waiters);

@@ -112,7 +112,8 @@ peer!(
     s.acquire(1)
 );
 
-/// The least that a refusal costs if it is counted: one load and one addition. It only ever refuses.
+/// The least that a refusal costs if it is counted: one load and one addition. It only ever
+/// refuses.
 pub(crate) struct Counted {
     free: AtomicUsize,
     refused: AtomicUsize,

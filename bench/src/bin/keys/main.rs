@@ -51,18 +51,20 @@ fn row(name: &str, keys: u64, busy: bool) -> Row<'static> {
 fn grant(keys: u64) -> f64 {
     let gate = gate(0, UNLIMITED);
     let cx = &mut Context::from_waker(Waker::noop());
-    let mut line: VecDeque<_> =
+    let mut queue: VecDeque<_> =
         (0..keys).map(|key| (key, gate.acquire_for(key).into_future())).collect();
-    line.iter_mut().for_each(|(_, future)| assert!(Pin::new(future).poll(cx).is_pending()));
+    for (_, future) in queue.iter_mut() {
+        assert!(Pin::new(future).poll(cx).is_pending());
+    }
     gate.set_limit(1);
     repeat(OPS, || {
-        let (key, mut future) = line.pop_front().expect("the line never empties");
+        let (key, mut future) = queue.pop_front().expect("the queue never empties");
         let Poll::Ready(Ok(_permit)) = Pin::new(&mut future).poll(cx) else {
             panic!("out of turn")
         };
         let mut future = gate.acquire_for(key).into_future();
         assert!(Pin::new(&mut future).poll(cx).is_pending());
-        line.push_back((key, future));
+        queue.push_back((key, future));
     })
 }
 

@@ -80,7 +80,9 @@ impl<K> Admitted<K> {
             Some(classify) => classify(&ending),
             None => ending.default_outcome(),
         };
-        outcome.into_iter().for_each(|outcome| permit.record(outcome));
+        if let Some(outcome) = outcome {
+            permit.record(outcome);
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use crate::classify::TONIC_TIMEOUT;
 /// use admit::{Gate, Outcome};
 ///
 /// // In a client, a 429 means "slow down".
-/// let layer = admit_tower::HttpLayer::new(Gate::builder(20).adaptive().build()?).classify(|ending| {
+/// let gate = Gate::builder(20).adaptive().build()?;
+/// let layer = admit_tower::HttpLayer::new(gate).classify(|ending| {
 ///     match ending.head() {
 ///         Some(head) if head.status == 429 => Some(Outcome::Overload),
 ///         _ => ending.default_outcome(),
@@ -34,7 +35,8 @@ impl Ending<'_> {
     }
 
     /// Whether it was dropped at its deadline, as tonic does at a `grpc-timeout`, or at the layer's
-    /// [outer timeout](crate::HttpLayer::outer_timeout), or failed with the error of a timeout layer.
+    /// [outer timeout](crate::HttpLayer::outer_timeout), or failed with the error of a timeout
+    /// layer.
     ///
     /// Callers choose their deadlines, so one with under 100 ms left at admission does not count.
     pub fn timed_out(&self) -> bool {
@@ -43,12 +45,12 @@ impl Ending<'_> {
 
     /// What a layer records unless it is told otherwise.
     ///
-    /// | outcome | HTTP | gRPC status in the head |
-    /// |---|---|---|
-    /// | `Success` | below 400 | none, or `OK` |
-    /// | `Overload` | 408, 503, 504, or it [timed out](Self::timed_out) | `DEADLINE_EXCEEDED`, `UNAVAILABLE`, or the `CANCELLED` of tonic's timeouts |
-    /// | `Abandoned` | it was dropped, or failed with an error that is not boxed, and the layer knows of no timeout | any other `CANCELLED` |
-    /// | nothing | any other status or error, or an inner layer's refusal or failure | any other |
+    /// - `Success`: a status below 400, with no gRPC status in the head or with `OK`.
+    /// - `Overload`: 408, 503 or 504, or it [timed out](Self::timed_out). For gRPC, that is
+    ///   `DEADLINE_EXCEEDED`, `UNAVAILABLE`, or the `CANCELLED` of tonic's timeouts.
+    /// - `Abandoned`: it was dropped, or failed with an error that is not boxed, and the layer
+    ///   knows of no timeout. For gRPC, that is any other `CANCELLED`.
+    /// - Nothing: any other status or error, or an inner layer's refusal or failure.
     ///
     /// A 429 is left out because a server gives it for one caller's excess.
     pub fn default_outcome(&self) -> Option<Outcome> {

@@ -21,8 +21,8 @@ use crate::policy::{Policy, options};
 /// A host or cluster gate can also fail. The response is then 400 if the gate cannot store the
 /// request's key, and otherwise 503.
 ///
-/// The body is one fixed sentence, with nothing from the request or the gate. The [`Refusal`] or the
-/// [`Failure`](admit::scope::Failure) is in the response's extensions, for your logs.
+/// The body is one fixed sentence, with nothing from the request or the gate. The [`Refusal`] or
+/// the [`Failure`](admit::scope::Failure) is in the response's extensions, for your logs.
 ///
 /// The permit is held until the response's body ends, fails or is dropped, and for as long as the
 /// handler keeps a [`SharedPermit`](crate::SharedPermit).
@@ -44,7 +44,8 @@ use crate::policy::{Policy, options};
 pub struct HttpLayer<K = ()>(Arc<Settings<K>>);
 
 impl<K: Key> HttpLayer<K> {
-    /// The `Retry-After` of the built-in responses, rounded up to whole seconds. The default is 1 s.
+    /// The `Retry-After` of the built-in responses, rounded up to whole seconds. The default is 1
+    /// s.
     pub fn retry_after(mut self, after: Duration) -> Self {
         Arc::make_mut(&mut self.0).retry_after = after;
         self
@@ -62,12 +63,12 @@ impl<K: Key> HttpLayer<K> {
 /// | [by the caller's own key](Refusal::key_limited) | `RESOURCE_EXHAUSTED` |
 /// | any other | `UNAVAILABLE` |
 ///
-/// If a host or cluster gate fails, the status is `INVALID_ARGUMENT` for a key that it cannot store,
-/// and otherwise `UNAVAILABLE`.
+/// If a host or cluster gate fails, the status is `INVALID_ARGUMENT` for a key that it cannot
+/// store, and otherwise `UNAVAILABLE`.
 ///
-/// tonic applies `Server::timeout` outside every layer. If the gate is adaptive, give the same value
-/// to [`outer_timeout`](Self::outer_timeout), so that the gate knows exactly which requests timed
-/// out. Without it, the gate judges a dropped request by how long it ran.
+/// tonic applies `Server::timeout` outside every layer. If the gate is adaptive, give the same
+/// value to [`outer_timeout`](Self::outer_timeout), so that the gate knows exactly which requests
+/// timed out. Without it, the gate judges a dropped request by how long it ran.
 ///
 /// ```
 /// use std::time::Duration;
@@ -115,7 +116,8 @@ macro_rules! http_layer {
 
             options!(Parts);
 
-            /// Answers refusals with your own response. It is not called when the gate itself fails.
+            /// Answers refusals with your own response. It is not called when the gate itself
+            /// fails.
             pub fn on_refusal<B: Into<Bytes>>(
                 mut self,
                 respond: impl Fn(Refusal, &Parts) -> Response<B> + Send + Sync + 'static,
@@ -125,8 +127,8 @@ macro_rules! http_layer {
                 self
             }
 
-            /// Chooses what an adaptive gate [records](admit::Permit::record) at each response's head,
-            /// in place of [`Ending::default_outcome`].
+            /// Chooses what an adaptive gate [records](admit::Permit::record) at each response's
+            /// head, in place of [`Ending::default_outcome`].
             pub fn classify(
                 mut self,
                 classify: impl Fn(&Ending<'_>) -> Option<Outcome> + Send + Sync + 'static,

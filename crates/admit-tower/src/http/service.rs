@@ -148,7 +148,7 @@ impl<In> Call<In> {
 }
 
 pin_project! {
-    /// The future of an [`HttpService`]. Dropping it gives up its place in line or its permit.
+    /// The future of an [`HttpService`]. Dropping it gives up its place in the queue or its permit.
     #[must_use = "a future does nothing until it is polled"]
     pub struct HttpFuture<S: Service<Request<In>>, In, K = ()> {
         #[pin]

@@ -13,10 +13,11 @@ const ROUGH_ERROR: f64 = 0.08;
 const ROUGH_SAMPLES: f64 = 150.0;
 /// An exact one has two turnovers, and this error.
 const EXACT_ERROR: f64 = 0.035;
-/// The seconds after which a rough reading will do for anything. Where requests are few, an exact one
-/// would come too late.
+/// The seconds after which a rough reading will do for anything. Where requests are few, an exact
+/// one would come too late.
 const TIMEOUT: f64 = 4.0;
-/// More units in use have only queued if they rose by this factor, and latency by that to this power.
+/// More units in use have only queued if they rose by this factor, and latency by that to this
+/// power.
 const MORE_IN_USE: f64 = 1.15;
 const QUEUEING_POWER: f64 = 0.7;
 /// A running average forgets over so many readings.
@@ -48,7 +49,8 @@ pub(super) struct Reading {
     pub(super) error: f64,
     /// Whether the overloads took longer than the successes, as timeouts do and rejections do not.
     pub(super) has_slow_overloads: bool,
-    /// The shares of the samples that were overloads, and that were [pressed](super::window::Sample::pressed).
+    /// The shares of the samples that were overloads, and that were
+    /// [pressed](super::window::Sample::pressed).
     pub(super) overload: f64,
     pub(super) pressure: f64,
     pub(super) weight: f64,

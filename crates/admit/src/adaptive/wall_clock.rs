@@ -19,7 +19,7 @@ impl WallClock {
     }
 
     /// The second that `now` is in, if that is later than the last one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn new_second(&mut self, now: Instant) -> Option<u64> {
         (now >= self.end).then(|| self.advance(now))
     }

@@ -7,15 +7,15 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use super::{Answer, AnyPermit, AnyRequest, BoxFuture, gate::Scope, permit::Parts};
+use super::{Answer, AnyPermit, BoxFuture};
 use crate::{Acquire, Clock, Key, Request, scope::Error};
 
-/// The future of an awaited [`AnyRequest`], on any executor. It arrives at the gate when it is
-/// first polled.
+/// The future of an awaited [`AnyRequest`](crate::AnyRequest), on any executor. It arrives at the
+/// gate when it is first polled.
 ///
 /// # Cancel safety
 ///
-/// Dropping it gives up its place in line, and any permit that it has not yet returned.
+/// Dropping it gives up its place in the queue, and any permit that it has not yet returned.
 ///
 /// ```
 /// # smol::block_on(async {
@@ -24,7 +24,7 @@ use crate::{Acquire, Clock, Key, Request, scope::Error};
 /// assert!(acquire.await.is_ok());
 /// # });
 /// ```
-#[must_use = "a future takes no permit and no place in line until it is polled"]
+#[must_use = "a future takes no permit and no place in the queue until it is polled"]
 pub struct AnyAcquire(State);
 
 enum State {
@@ -43,7 +43,7 @@ struct InProcess<K> {
 impl<K: Key> InProcess<K> {
     #[inline(always)]
     fn new(request: Request<'static, K>, is_blocking: bool, no_wait: bool) -> Self {
-        let clock = if is_blocking { Clock::System } else { request.shared().config.clock };
+        let clock = if is_blocking { Clock::System } else { request.engine().config.clock };
         Self { acquire: request.into_future(), clock, no_wait }
     }
 
@@ -57,36 +57,23 @@ impl<K: Key> InProcess<K> {
     }
 }
 
-impl IntoFuture for AnyRequest {
-    type Output = Result<AnyPermit, Error>;
-    type IntoFuture = AnyAcquire;
+impl AnyAcquire {
+    #[inline(always)]
+    pub(super) fn plain(request: Request<'static, ()>, is_blocking: bool, no_wait: bool) -> Self {
+        Self(State::Plain(InProcess::new(request, is_blocking, no_wait)))
+    }
 
     #[inline(always)]
-    fn into_future(self) -> AnyAcquire {
-        let Self { gate, mut ask } = self;
-        let (is_blocking, no_wait) = (ask.is_blocking, ask.terms.no_wait);
-        if ask.held.as_ref().is_some_and(|held| held.contains(&gate.id())) {
-            let nothing = AnyPermit::of_node(gate.id(), ask.terms.weight, Parts::default());
-            return AnyAcquire::boxed(std::future::ready(Ok(nothing)));
-        }
-        match gate.0 {
-            Scope::Plain(gate) => {
-                let request = ask.in_process(gate, ());
-                AnyAcquire(State::Plain(InProcess::new(request, is_blocking, no_wait)))
-            }
-            Scope::Keyed(gate) => {
-                let key = ask.take_key();
-                let request = ask.in_process(gate, key);
-                AnyAcquire(State::Keyed(InProcess::new(request, is_blocking, no_wait)))
-            }
-            Scope::Node(node) => AnyAcquire::boxed(node.acquire(ask)),
-        }
+    pub(super) fn keyed(
+        request: Request<'static, String>,
+        is_blocking: bool,
+        no_wait: bool,
+    ) -> Self {
+        Self(State::Keyed(InProcess::new(request, is_blocking, no_wait)))
     }
-}
 
-impl AnyAcquire {
     #[inline(never)]
-    fn boxed(future: impl Future<Output = Answer> + Send + 'static) -> Self {
+    pub(super) fn boxed(future: impl Future<Output = Answer> + Send + 'static) -> Self {
         Self(State::Boxed(Mutex::new(Box::pin(future))))
     }
 }

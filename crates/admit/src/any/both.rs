@@ -1,23 +1,22 @@
-//! [`AnyGate::and`].
+//! [`AnyGate::and`](crate::AnyGate::and).
 
 use std::{future::poll_fn, pin::Pin, task::Poll};
 
-use super::{AnyGate, permit::Parts, request::Ask};
+use super::{
+    ask::{Ask, Part},
+    permit::Parts,
+};
 use crate::{
     Refusal,
     scope::{Error, Failure},
 };
 
-pub(super) async fn acquire(
-    first: &AnyGate,
-    second: &AnyGate,
-    mut ask: Ask,
-) -> Result<Parts, Error> {
+pub(super) async fn acquire<G: Part>(first: &G, second: &G, mut ask: Ask) -> Result<Parts, Error> {
     let start = ask.clock().now();
-    let first = ask.clone().to(first).await?;
+    let first = first.acquire(ask.clone()).await?;
     ask.spend_since(start);
 
-    let (mut lost, mut second) = (first.lost(), ask.to(second));
+    let (mut lost, mut second) = (first.lost(), second.acquire(ask));
     let second = poll_fn(|cx| match Pin::new(&mut second).poll(cx) {
         Poll::Ready(answer) => Poll::Ready(Some(answer)),
         Poll::Pending => Pin::new(&mut lost).poll(cx).map(|()| None),

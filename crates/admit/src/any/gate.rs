@@ -10,6 +10,7 @@ use super::{
     AnyRequest, GateId,
     fallback::Fallback,
     node::{Kind, Node},
+    route::Route,
 };
 use crate::{
     Gate,
@@ -18,9 +19,9 @@ use crate::{
 
 /// A gate of any scope: in a process, on a host or across a cluster. Clones share one gate.
 ///
-/// Make one with `from` or `into`, out of a [`Gate`], a `Gate<String>`, a `HostGate`, a `ClusterGate`
-/// or any other [`Store`]. Code that takes an `AnyGate` moves from one process to a fleet with no
-/// change.
+/// Make one with `from` or `into`, out of a [`Gate`], a `Gate<String>`, a `HostGate`, a
+/// `ClusterGate` or any other [`Store`]. Code that takes an `AnyGate` moves from one process to a
+/// fleet with no change.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -41,18 +42,11 @@ use crate::{
 /// An `AnyGate` only admits. To change the limit, read the status or close the gate, keep a clone
 /// of the gate that it was made from.
 #[derive(Clone)]
-pub struct AnyGate(pub(super) Scope);
-
-#[derive(Clone)]
-pub(super) enum Scope {
-    Plain(Gate),
-    Keyed(Gate<String>),
-    Node(Arc<Node>),
-}
+pub struct AnyGate(Route);
 
 impl AnyGate {
-    fn node(kind: Kind) -> Self {
-        Self(Scope::Node(Arc::new(Node { id: GateId::unique(), kind })))
+    fn node(kind: Kind<Route>) -> Self {
+        Self(Route::Node(Arc::new(Node { id: GateId::unique(), kind })))
     }
 
     /// Starts a request for one unit, with no key.
@@ -61,7 +55,7 @@ impl AnyGate {
     #[inline(always)]
     #[track_caller]
     pub fn acquire(&self) -> AnyRequest {
-        AnyRequest::new(self.clone(), Terms::default())
+        AnyRequest::new(self.0.clone(), Terms::default())
     }
 
     /// Starts a request for one unit on behalf of `key`. A gate without keys ignores the key.
@@ -71,7 +65,7 @@ impl AnyGate {
     #[inline]
     #[track_caller]
     pub fn acquire_for(&self, key: impl Into<String>) -> AnyRequest {
-        AnyRequest::new(self.clone(), Terms::for_key(key.into()))
+        AnyRequest::new(self.0.clone(), Terms::for_key(key.into()))
     }
 
     /// Makes a gate whose permit is a permit of this gate and then one of `second`.
@@ -82,7 +76,8 @@ impl AnyGate {
     ///
     /// The two permits are not taken in one atomic step. All callers must therefore take the gates
     /// in the same order, or two requests can each hold what the other waits for. Put the narrower
-    /// scope first, so that no slot of a whole fleet is held by a request that waits in one process.
+    /// scope first, so that no slot of a whole fleet is held by a request that waits in one
+    /// process.
     ///
     /// ```
     /// use admit::{AnyGate, Gate};
@@ -97,7 +92,7 @@ impl AnyGate {
     /// ```
     #[must_use]
     pub fn and(self, second: impl Into<AnyGate>) -> Self {
-        Self::node(Kind::Both(self, second.into()))
+        Self::node(Kind::Both(self.0, second.into().0))
     }
 
     /// Makes a gate that uses `fallback` during an [outage](crate::scope::Error::is_outage) of this
@@ -108,8 +103,8 @@ impl AnyGate {
     /// second, and requests return to it as soon as it answers. A refusal, and a failure that needs
     /// a person, such as a wrong password, never cause a fallback.
     ///
-    /// **The fleet can then pass its limit.** Each process admits up to its own fallback's limit, on
-    /// top of the permits that this gate has given out. With 10 replicas, a limit of 20 and
+    /// **The fleet can then pass its limit.** Each process admits up to its own fallback's limit,
+    /// on top of the permits that this gate has given out. With 10 replicas, a limit of 20 and
     /// fallbacks of 2, up to 40 permits can be out just after an outage begins or ends, or for as
     /// long as only some replicas are cut off. During an outage nobody sees that this gate is
     /// paused or closed.
@@ -123,72 +118,51 @@ impl AnyGate {
     /// ```
     #[must_use]
     pub fn or_if_unavailable(self, fallback: impl Into<AnyGate>) -> Self {
-        Self::node(Kind::Fallback(Fallback::new(self, fallback.into())))
+        Self::node(Kind::Fallback(Fallback::new(self.0, fallback.into().0)))
     }
 
-    /// Makes a gate that reports this process's requests to the `metrics` recorder that is installed
-    /// now, with `name` as the label `gate`.
+    /// Makes a gate that reports this process's requests to the `metrics` recorder that is
+    /// installed now, with `name` as the label `gate`.
     ///
-    /// It has the series of [`Builder::metrics`](crate::Builder::metrics). They count only what goes
-    /// through the gate that this returns, so add up the replicas for the fleet's figures. A request
-    /// counts as waiting until it is answered, which includes the round trip to a server.
-    /// `admit_limit` is the limit that was last seen, and for [`and`](Self::and) the lower of the two.
-    /// There are three more counters:
+    /// It has the series of [`Builder::metrics`](crate::Builder::metrics). They count only what
+    /// goes through the gate that this returns, so add up the replicas for the fleet's figures. A
+    /// request counts as waiting until it is answered, which includes the round trip to a server.
+    /// `admit_limit` is the limit that was last seen, and for [`and`](Self::and) the lower of the
+    /// two. There are three more counters:
     ///
     /// | series | counts |
     /// |---|---|
-    /// | `admit_failures_total` | requests that ended in a failure, with the label `kind`, such as `unavailable` |
+    /// | `admit_failures_total` | failed requests, with a label `kind` such as `unavailable` |
     /// | `admit_fallbacks_total` | requests that went to a [fallback](Self::or_if_unavailable) |
     /// | `admit_lost_leases_total` | permits whose lease had been lost when they were dropped |
     #[cfg(feature = "metrics")]
     #[must_use]
     pub fn metrics(self, name: impl Into<String>) -> Self {
-        Self::node(Kind::Metered(super::metered::Metered::new(self, &name.into())))
+        Self::node(Kind::Metered(super::metered::Metered::new(self.0, &name.into())))
     }
 
     /// This gate, and then the gates that it is made of.
     pub fn list_gates(&self) -> Vec<GateId> {
-        let inner = match &self.0 {
-            Scope::Node(node) => node.inner(),
-            _ => Vec::new(),
-        };
-        [self.id()].into_iter().chain(inner.into_iter().flat_map(Self::list_gates)).collect()
-    }
-
-    pub(super) fn id(&self) -> GateId {
-        match &self.0 {
-            Scope::Plain(gate) => GateId::of(gate),
-            Scope::Keyed(gate) => GateId::of(gate),
-            Scope::Node(node) => node.id,
-        }
-    }
-
-    #[cfg(feature = "metrics")]
-    pub(super) fn last_limit(&self) -> Option<usize> {
-        match &self.0 {
-            Scope::Plain(gate) => Some(gate.limit()),
-            Scope::Keyed(gate) => Some(gate.limit()),
-            Scope::Node(node) => node.last_limit(),
-        }
+        self.0.list_gates()
     }
 }
 
 impl From<Gate> for AnyGate {
     fn from(gate: Gate) -> Self {
-        Self(Scope::Plain(gate))
+        Self(Route::Plain(gate))
     }
 }
 
 impl From<Gate<String>> for AnyGate {
     fn from(gate: Gate<String>) -> Self {
-        Self(Scope::Keyed(gate))
+        Self(Route::Keyed(gate))
     }
 }
 
 impl<S: Store> From<S> for AnyGate {
     fn from(store: S) -> Self {
         let id = store.id().map_or_else(GateId::unique, |name| GateId::named(&name));
-        Self(Scope::Node(Arc::new(Node { id, kind: Kind::Store(AnyStore::new(store)) })))
+        Self(Route::Node(Arc::new(Node { id, kind: Kind::Store(AnyStore::new(store)) })))
     }
 }
 
@@ -198,10 +172,6 @@ impl RefUnwindSafe for AnyGate {}
 
 impl fmt::Debug for AnyGate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Scope::Plain(gate) => gate.fmt(f),
-            Scope::Keyed(gate) => gate.fmt(f),
-            Scope::Node(node) => node.kind.fmt(f),
-        }
+        self.0.fmt(f)
     }
 }

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use crate::{Gate, shared::Shared};
+use crate::{Gate, local::engine::Engine};
 
 /// Equal for all handles to one gate, within this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +26,11 @@ enum Origin {
 impl GateId {
     /// The id of an in-process gate.
     pub fn of<K>(gate: &Gate<K>) -> Self {
-        Self::at(&gate.shared)
+        Self::at(&gate.engine)
     }
 
-    pub(super) fn at(shared: &Arc<Shared>) -> Self {
-        Self(Origin::Address(Arc::as_ptr(shared).addr()))
+    pub(super) fn at(engine: &Arc<Engine>) -> Self {
+        Self(Origin::Address(Arc::as_ptr(engine).addr()))
     }
 
     pub(super) fn named(name: &str) -> Self {

@@ -1,41 +1,31 @@
-//! [`AnyGate::metrics`].
+//! [`AnyGate::metrics`](crate::AnyGate::metrics).
 
-use std::{pin::Pin, sync::Arc, time::Instant};
+use std::{pin::Pin, sync::Arc};
 
-use super::{AnyGate, permit::Parts, request::Ask};
+use super::{
+    ask::{Ask, Part},
+    meters::{Hold, Meters},
+    permit::Parts,
+};
 use crate::{
-    Clock,
     scope::Error,
-    series::{Level, Series, Source, Timing, Total},
+    watch::series::{Level, Series, Source, Timing, Total},
 };
 
-pub(super) struct Metered {
-    gate: AnyGate,
+pub(super) struct Metered<G> {
+    gate: G,
     series: Arc<Series>,
 }
 
-/// The series of each metered gate that a request is inside of.
-pub(super) struct Meters {
-    series: Arc<Series>,
-    outer: Option<Arc<Meters>>,
-}
-
-impl Meters {
-    pub(super) fn count_fallback(&self) {
-        self.series.report(|report| report.count(Total::Fallbacks, 1));
-        self.outer.iter().for_each(|outer| outer.count_fallback());
-    }
-}
-
-impl Metered {
-    pub(super) fn new(gate: AnyGate, name: &str) -> Self {
+impl<G: Part> Metered<G> {
+    pub(super) fn new(gate: G, name: &str) -> Self {
         let series =
             Series::new(name, Source::AnyGate { knows_limit: gate.last_limit().is_some() });
         series.report(|report| report.limit(true, || gate.last_limit()));
         Self { gate, series: Arc::new(series) }
     }
 
-    pub(super) fn gate(&self) -> &AnyGate {
+    pub(super) fn gate(&self) -> &G {
         &self.gate
     }
 
@@ -43,7 +33,7 @@ impl Metered {
         let (clock, series) = (ask.clock(), &self.series);
         ask.meters =
             Some(Arc::new(Meters { series: Arc::clone(series), outer: ask.meters.take() }));
-        let (start, mut acquire, mut waiting) = (clock.now(), ask.to(&self.gate), None);
+        let (start, mut acquire, mut waiting) = (clock.now(), self.gate.acquire(ask), None);
         let answer = std::future::poll_fn(|cx| {
             let poll = Pin::new(&mut acquire).poll(cx);
             if poll.is_pending() {
@@ -52,7 +42,9 @@ impl Metered {
             poll
         });
         let (answer, since) = (answer.await, clock.now());
-        waiting.into_iter().for_each(Waiting::answered);
+        if let Some(waiting) = waiting {
+            waiting.answered();
+        }
 
         series.report(|report| {
             report.limit(true, || self.gate.last_limit());
@@ -100,24 +92,6 @@ impl Drop for Waiting<'_> {
         self.series.report(|report| {
             report.shift(Level::Waiting, 1, 0);
             report.count(Total::Cancelled, (!self.is_answered).into());
-        });
-    }
-}
-
-/// A permit that counts as in use.
-pub(super) struct Hold {
-    series: Arc<Series>,
-    weight: usize,
-    since: Instant,
-    clock: Clock,
-}
-
-impl Hold {
-    pub(super) fn end(self, was_lost: bool) {
-        self.series.report(|report| {
-            report.shift(Level::InUse, self.weight, 0);
-            report.count(Total::LostLeases, was_lost.into());
-            report.time(Timing::Hold, self.clock.now().saturating_duration_since(self.since));
         });
     }
 }

@@ -4,15 +4,19 @@
 //! [`Node`](node::Node), whose requests and permits are boxed.
 
 mod acquire;
+mod ask;
 mod both;
 mod fallback;
 mod gate;
 mod id;
 #[cfg(feature = "metrics")]
 mod metered;
+#[cfg(feature = "metrics")]
+mod meters;
 mod node;
 mod permit;
 mod request;
+mod route;
 
 pub use self::{
     acquire::AnyAcquire, gate::AnyGate, id::GateId, permit::AnyPermit, request::AnyRequest,

@@ -2,26 +2,31 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Answer, AnyGate, AnyPermit, GateId, both, fallback::Fallback, request::Ask};
+use super::{
+    Answer, AnyPermit, GateId,
+    ask::{Ask, Part},
+    both,
+    fallback::Fallback,
+};
 use crate::{
     scope::{AnyStore, Store},
     time::block_on,
 };
 
-pub(super) struct Node {
+pub(super) struct Node<G> {
     pub(super) id: GateId,
-    pub(super) kind: Kind,
+    pub(super) kind: Kind<G>,
 }
 
-pub(super) enum Kind {
+pub(super) enum Kind<G> {
     Store(AnyStore),
-    Both(AnyGate, AnyGate),
-    Fallback(Fallback),
+    Both(G, G),
+    Fallback(Fallback<G>),
     #[cfg(feature = "metrics")]
-    Metered(super::metered::Metered),
+    Metered(super::metered::Metered<G>),
 }
 
-impl Node {
+impl<G: Part> Node<G> {
     pub(super) async fn acquire(self: Arc<Self>, ask: Ask) -> Answer {
         let weight = ask.terms.weight;
         let parts = match &self.kind {
@@ -42,7 +47,7 @@ impl Node {
         Ok(AnyPermit::of_node(self.id, weight, store.acquire_blocking(ask.terms)?.into()))
     }
 
-    pub(super) fn inner(&self) -> Vec<&AnyGate> {
+    pub(super) fn inner(&self) -> Vec<&G> {
         match &self.kind {
             Kind::Store(_) => Vec::new(),
             Kind::Both(first, second) => vec![first, second],
@@ -63,7 +68,7 @@ impl Node {
     }
 }
 
-impl fmt::Debug for Kind {
+impl<G: Part> fmt::Debug for Kind<G> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Store(store) => store.fmt(f),

@@ -57,7 +57,7 @@ pub(super) struct Parts {
     /// The wait for the loss of `own`. The mutex is never locked, and only makes the permit `Sync`.
     loss: Option<Mutex<BoxFuture<'static, ()>>>,
     #[cfg(feature = "metrics")]
-    pub(super) hold: Option<super::metered::Hold>,
+    pub(super) hold: Option<super::meters::Hold>,
 }
 
 impl Parts {
@@ -144,7 +144,9 @@ impl AnyPermit {
                 if let Some(own) = &mut node.parts.own {
                     AnyStore::record(own, outcome);
                 }
-                node.parts.inner.iter_mut().for_each(|inner| inner.record(outcome));
+                for inner in &mut node.parts.inner {
+                    inner.record(outcome);
+                }
             }
         }
     }
@@ -178,7 +180,8 @@ impl AnyPermit {
         own.or_else(|| self.inner().iter().find_map(Self::lost_cause))
     }
 
-    /// Returns the cause once the work should be stopped, and otherwise has `cx` woken at that time.
+    /// Returns the cause once the work should be stopped, and otherwise has `cx` woken at that
+    /// time.
     ///
     /// That is when a lease is [lost](Self::lost), with one exception. Behind
     /// [`or_if_unavailable`](crate::AnyGate::or_if_unavailable), a lease that is lost to an outage
@@ -197,7 +200,8 @@ impl AnyPermit {
         matches!(self.0, Kind::Node(_))
     }
 
-    /// Completes when a lease behind this permit is lost or released. Without a lease it never does.
+    /// Completes when a lease behind this permit is lost or released. Without a lease it never
+    /// does.
     ///
     /// # Cancel safety
     ///
@@ -245,7 +249,9 @@ impl AnyPermit {
 
     fn visit(&self, each: &mut dyn FnMut(&Self)) {
         each(self);
-        self.inner().iter().for_each(|inner| inner.visit(each));
+        for inner in self.inner().iter() {
+            inner.visit(each);
+        }
     }
 }
 

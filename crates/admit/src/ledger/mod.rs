@@ -16,9 +16,9 @@ use std::{
 pub use self::reconcile::{Evidence, Report};
 use crate::{
     Gate, Permit,
+    local::engine::Engine,
     machine::Claim,
-    shared::Shared,
-    sync::{Mutex, MutexGuard, lock},
+    util::sync::{Mutex, MutexGuard, lock},
 };
 
 /// Keeps one slot of a gate for each id, through several phases and owners.
@@ -48,7 +48,7 @@ pub struct Ledger<Id, Phase> {
 }
 
 struct Inner<Id, Phase> {
-    gate: Arc<Shared>,
+    gate: Arc<Engine>,
     /// Taken before the gate's lock, and held until the gate agrees with it.
     book: Mutex<Book<Id, Phase>>,
 }
@@ -64,7 +64,8 @@ struct Slot<Phase> {
     /// Shared, so that a phase is cloned and dropped outside the lock.
     phase: Arc<Phase>,
     parked: bool,
-    /// Whether evidence has shown it waiting, so that its absence from later evidence means something.
+    /// Whether evidence has shown it waiting, so that its absence from later evidence means
+    /// something.
     seen_waiting: bool,
 }
 
@@ -79,7 +80,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     /// Makes an empty ledger. Other ledgers and plain permits may share its gate.
     pub fn new(gate: &Gate) -> Self {
         let book = Mutex::new(Book { slots: BTreeMap::new(), stray_releases: 0 });
-        Self { inner: Arc::new(Inner { gate: Arc::clone(&gate.shared), book }) }
+        Self { inner: Arc::new(Inner { gate: Arc::clone(&gate.engine), book }) }
     }
 
     /// Makes `permit` the slot of `id`, assigned to a task.
@@ -220,7 +221,8 @@ impl<Id, Phase> Ledger<Id, Phase> {
 }
 
 impl<Id, Phase> Inner<Id, Phase> {
-    /// Tells the gate before unlocking `book`, so that no pass adopts an id whose old slot still counts.
+    /// Tells the gate before unlocking `book`, so that no pass adopts an id whose old slot still
+    /// counts.
     fn release<'s>(
         &self,
         book: Option<MutexGuard<'_, Book<Id, Phase>>>,
@@ -230,7 +232,9 @@ impl<Id, Phase> Inner<Id, Phase> {
     {
         let now = self.gate.watch_time();
         let mut state = self.gate.enter();
-        slots.into_iter().for_each(|slot| state.release(slot.claim, now));
+        for slot in slots {
+            state.release(slot.claim, now);
+        }
         let woken = self.gate.leave(state);
         drop(book);
         self.gate.follow_up(woken);

@@ -114,7 +114,8 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     /// Adopts at most `most` ids. If the gate cannot count that many, because it is closed or
     /// would overflow, nothing changes and the error says how many it can.
     ///
-    /// The new book is written beside the old, so an id's `Ord` or `Clone` that panics harms neither.
+    /// The new book is written beside the old, so an id's `Ord` or `Clone` that panics harms
+    /// neither.
     #[track_caller]
     fn try_reconcile(
         &self,
@@ -151,7 +152,9 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         if exchanged.is_ok() {
             std::mem::swap(&mut book.slots, &mut slots);
             state.note(now, |records, now| {
-                freed.iter().for_each(|&claim| records.released(claim, Some(now)));
+                for &claim in freed.iter() {
+                    records.released(claim, Some(now));
+                }
                 for slot in book.slots.values_mut().filter(|slot| slot.serial > adopted_after) {
                     let origin = Origin { location, label: Some("adopted by a ledger".into()) };
                     records.admitted(&mut slot.claim, origin, now);

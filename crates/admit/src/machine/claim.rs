@@ -3,15 +3,15 @@
 use std::num::NonZeroU64;
 
 use super::{LaneId, SOLE_LANE};
-use crate::arena::Id;
+use crate::util::Id;
 
 /// It is two whole words so that it travels in registers. Narrow fields that are then copied as a
 /// whole stall the processor, which cost an owned permit a quarter of its time.
 #[derive(Clone, Copy)]
 pub(crate) struct Claim {
     pub(crate) weight: usize,
-    /// The flags are the lowest bits. Above them is either the key's hash, or a watched gate's record
-    /// and then the lane in the high half.
+    /// The flags are the lowest bits. Above them is either the key's hash, or a watched gate's
+    /// record and then the lane in the high half.
     bits: NonZeroU64,
 }
 

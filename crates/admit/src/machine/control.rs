@@ -10,7 +10,7 @@ impl Machine {
     pub(crate) fn set_limits(&mut self, limit: usize, largest: usize) -> usize {
         let old = std::mem::replace(&mut self.largest, largest);
         if std::mem::replace(&mut self.limit, limit) != limit || old != largest {
-            let too_large = self.line.heavier_than(largest).collect();
+            let too_large = self.queue.heavier_than(largest).collect();
             self.turn_away_too_large(too_large);
             self.withdraw_above_limit();
             self.settle();
@@ -23,7 +23,7 @@ impl Machine {
         if std::mem::replace(&mut self.closed, true) {
             return false;
         }
-        for id in Vec::from_iter(self.line.waiters.members()) {
+        for id in Vec::from_iter(self.queue.waiters.members()) {
             self.turn_away(id, Reason::Closed);
         }
         self.settle();
@@ -33,7 +33,7 @@ impl Machine {
     /// Once true, this stays true: a closed gate admits nobody, even by force.
     #[inline]
     pub(crate) fn is_drained(&self) -> bool {
-        self.closed && self.line.in_use == 0
+        self.closed && self.queue.in_use == 0
     }
 
     /// Has `waker` woken when the gate has drained, and hands back the one that it replaces.
@@ -60,31 +60,31 @@ impl Machine {
     /// Refuses those of `members` that a new limit or cap has made too large.
     pub(super) fn turn_away_too_large(&mut self, members: Vec<WaiterId>) {
         for id in members {
-            if self.is_too_large(self.line.ask(id)) {
+            if self.is_too_large(self.queue.ask(id)) {
                 self.turn_away(id, Reason::TooLarge);
             }
         }
     }
 
     pub(super) fn withdraw_above_limit(&mut self) {
-        while self.line.in_use > self.limit
-            && let Some(id) = self.line.last_grant(SOLE_LANE)
+        while self.queue.in_use > self.limit
+            && let Some(id) = self.queue.last_grant(SOLE_LANE)
             && !self.fits_alone(id)
         {
             self.withdraw(id);
             // It was in front when it was granted, whatever its key holds.
-            self.line.pin(Some(id));
+            self.queue.pin(id);
         }
     }
 
     /// Whether a grant is all that is in use, and no more than an idle gate admits.
     pub(super) fn fits_alone(&self, id: WaiterId) -> bool {
-        self.line.waiters[id].weight == self.line.in_use && self.line.in_use <= self.largest
+        self.queue.waiters[id].weight == self.queue.in_use && self.queue.in_use <= self.largest
     }
 
     pub(super) fn withdraw_above_cap(&mut self, lane: LaneId) {
-        while self.line.held(lane) > self.line.cap(lane)
-            && let Some(id) = self.line.last_grant(lane)
+        while self.queue.held(lane) > self.queue.cap(lane)
+            && let Some(id) = self.queue.last_grant(lane)
         {
             self.withdraw(id);
         }
@@ -92,9 +92,9 @@ impl Machine {
 
     /// The waiter was woken by its grant, so it will look, find nothing, and leave a new waker.
     fn withdraw(&mut self, id: WaiterId) {
-        if !std::mem::replace(&mut self.line.waiters[id].queued, true) {
+        if !std::mem::replace(&mut self.queue.waiters[id].queued, true) {
             self.queued += 1;
         }
-        self.line.withdraw(id);
+        self.queue.withdraw(id);
     }
 }

@@ -1,11 +1,11 @@
-//! The members of the line that weigh more than one unit, whom a resize can make too large.
+//! The members of the queue that weigh more than one unit, whom a resize can make too large.
 
 use std::collections::BTreeSet;
 
 use super::{WaiterId, exceeds, rings::Rings};
 
-/// Keeping them sorted would slow every weighted hand-off, and few resizes come near any weight. So the
-/// sorted set is built only when one does, and is then kept until the line has emptied.
+/// Keeping them sorted would slow every weighted hand-off, and few resizes come near any weight. So
+/// the sorted set is built only when one does, and is then kept until the queue has emptied.
 #[derive(Default)]
 pub(super) struct Heavy {
     /// No member weighs more.
@@ -24,7 +24,9 @@ impl Heavy {
     #[cold]
     fn note(&mut self, weight: usize, id: WaiterId) {
         self.most = self.most.max(weight);
-        self.sorted.iter_mut().for_each(|sorted| _ = sorted.insert((weight, id)));
+        if let Some(sorted) = &mut self.sorted {
+            sorted.insert((weight, id));
+        }
     }
 
     /// Follows a member's leaving. Its record must still be there.
@@ -37,7 +39,9 @@ impl Heavy {
 
     #[cold]
     fn remove_from_sorted(&mut self, id: WaiterId, waiters: &Rings) {
-        self.sorted.iter_mut().for_each(|sorted| _ = sorted.remove(&(waiters[id].weight, id)));
+        if let Some(sorted) = &mut self.sorted {
+            sorted.remove(&(waiters[id].weight, id));
+        }
         if waiters.is_empty() {
             *self = Self::default();
         }

@@ -1,4 +1,5 @@
-//! The order among keys: an index over the rings that says which key is served next, and which is shed.
+//! The order among keys: an index over the rings that says which key is served next, and which is
+//! shed.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     Priority,
-    arena::{Arena, Id},
+    util::{Arena, Id},
 };
 
 #[derive(Default)]
@@ -18,7 +19,7 @@ pub(super) struct Lanes {
     pub(super) all: Arena<Lane>,
     /// The cap of each key that has none of its own.
     pub(super) per_key: usize,
-    /// Whether the line has a bound, so that someone may have to be shed.
+    /// Whether the queue has a bound, so that someone may have to be shed.
     pub(super) is_bounded: bool,
     /// The keys that have a holder or a waiter, with or without a lane.
     pub(super) live_keys: usize,
@@ -26,7 +27,7 @@ pub(super) struct Lanes {
     pub(super) idle: Vec<Id>,
     /// The lanes whose heads lack nothing but the gate's units.
     pub(super) to_serve: BTreeSet<ServeRank>,
-    /// The lanes with waiters, if the line is bounded.
+    /// The lanes with waiters, if the queue is bounded.
     pub(super) to_shed: BTreeSet<ShedRank>,
     pub(super) grants: [List<GRANTS>; Priority::COUNT],
     /// The front waiter, once free units have been set aside for it.
@@ -52,7 +53,8 @@ impl Lanes {
         pinned.or(Some(best.waiter))
     }
 
-    /// The waiter that must make room for an arrival in a full line, or `None` if that is the arrival.
+    /// The waiter that must make room for an arrival in a full queue, or `None` if that is the
+    /// arrival.
     pub(super) fn victim(&self, waiters: &Rings, lane: Id, priority: Priority) -> Option<WaiterId> {
         let (lane, priority) = (&self.all[lane], Reverse(priority));
         let waiting = lane.waiting + 1;

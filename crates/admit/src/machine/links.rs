@@ -2,22 +2,7 @@
 
 use std::iter::successors;
 
-use super::{WaiterId, rings::Rings};
-
-/// What a waiter has besides its record, on a gate with keys.
-#[derive(Clone, Copy, Default)]
-pub(super) struct KeyLinks {
-    pub(super) arrival: u64,
-    /// The lane's turn when this waiter was granted, which a withdrawal gives back.
-    pub(super) turn: u64,
-    pub(super) lists: [Neighbours; 2],
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Neighbours {
-    pub(super) older: Option<WaiterId>,
-    pub(super) newer: Option<WaiterId>,
-}
+use super::{WaiterId, rings::Rings, waiter::Neighbours};
 
 /// The list of one lane's members of one priority, in order of arrival.
 pub(super) const ARRIVALS: usize = 0;

@@ -1,19 +1,18 @@
 //! The records of all waiters: for each priority, a ring of pages in order of arrival.
 //!
 //! An arrival takes the slot after the newest record. One that leaves clears a bit and touches no
-//! neighbour, and a page is freed when its last record goes. The masks find the member before or after
-//! any other in constant time, however many have left between them.
+//! neighbour, and a page is freed when its last record goes. The masks find the member before or
+//! after any other in constant time, however many have left between them.
 
 use std::ops::{Index, IndexMut};
 
 use super::{
     WaiterId,
-    links::KeyLinks,
-    waiter::{Status, Waiter},
+    waiter::{KeyLinks, Status, Waiter},
 };
 use crate::Priority;
 
-/// A line that never needs more pages than this keeps one when it empties.
+/// A queue that never needs more pages than this keeps one when it empties.
 const FEW_PAGES: usize = 2;
 
 /// A page is named by the id of its first slot.
@@ -21,7 +20,7 @@ type PageId = WaiterId;
 
 #[repr(C)]
 struct Page {
-    /// A bit for each slot whose waiter is in line, with or without a grant.
+    /// A bit for each slot whose waiter is in the queue, with or without a grant.
     members: u64,
     /// A bit for each slot in use: the members, and those who have yet to hear of a refusal.
     records: u64,
@@ -49,7 +48,7 @@ impl Page {
 pub(super) struct Rings {
     pages: Vec<Option<Box<Page>>>,
     newest: [Option<PageId>; Priority::COUNT],
-    /// An empty page that is kept, so that a line which moves along allocates nothing.
+    /// An empty page that is kept, so that a queue which moves along allocates nothing.
     spare: Option<usize>,
     /// The places in `pages` that have none.
     vacant: Vec<u32>,

@@ -12,7 +12,8 @@ use crate::time::block_on;
 
 type Work<P> = Pin<Box<dyn Future<Output = Result<P, Error>> + Send>>;
 
-/// The future of a [`Request`](super::Request), on any executor. It never waits on the executor's thread.
+/// The future of a [`Request`](super::Request), on any executor. It never waits on the executor's
+/// thread.
 ///
 /// # Cancel safety
 ///

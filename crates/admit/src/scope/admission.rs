@@ -1,7 +1,7 @@
 //! Asking a store for a permit.
 //!
-//! A store answers `InUse` while it cannot take requests, because older clients still use the gate. It
-//! has no queue for that time, so the request waits here, as it would at a full gate.
+//! A store answers `InUse` while it cannot take requests, because older clients still use the gate.
+//! It has no queue for that time, so the request waits here, as it would at a full gate.
 
 use std::{
     thread,

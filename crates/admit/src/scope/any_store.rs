@@ -10,8 +10,8 @@ use crate::Outcome;
 pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 type Reply<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
-/// A gate that processes share, in a store that is chosen at run time. The crate `admit-open` opens one
-/// by its address.
+/// A gate that processes share, in a store that is chosen at run time. The crate `admit-open` opens
+/// one by its address.
 ///
 /// ```
 /// use admit::scope::{Error, SharedGate, Store};
@@ -142,8 +142,8 @@ impl fmt::Debug for AnyStore {
 
 /// Units of a [`SharedGate`], which go back when this is dropped.
 ///
-/// On Redis it is a lease, and can be [lost](Self::lost). Code that watches for that works with every
-/// store, because other permits are never lost.
+/// On Redis it is a lease, and can be [lost](Self::lost). Code that watches for that works with
+/// every store, because other permits are never lost.
 #[must_use = "dropping a permit releases it at once, so the work runs with no bound"]
 pub struct SharedPermit {
     permit: Box<dyn DynPermit>,
@@ -196,8 +196,8 @@ impl SharedPermit {
         self.permit.lost()
     }
 
-    /// Releases it as a drop does, and waits until the store has done so. A process that is about to
-    /// exit should call this.
+    /// Releases it as a drop does, and waits until the store has done so. A process that is about
+    /// to exit should call this.
     pub fn release(self) -> Call<()> {
         Call::new(|timeout| self.permit.release(timeout)).may_block(self.may_block)
     }

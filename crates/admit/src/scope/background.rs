@@ -31,7 +31,8 @@ impl<T> Shared<T> {
 }
 
 impl<T: Send + 'static> Background<T> {
-    /// `wait` is given a test for whether it should stop. Its thread is unparked when that turns true.
+    /// `wait` is given a test for whether it should stop. Its thread is unparked when that turns
+    /// true.
     pub(super) fn spawn(
         wait: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
     ) -> Result<Self, Failure> {
@@ -40,7 +41,9 @@ impl<T: Send + 'static> Background<T> {
         let thread = thread::Builder::new().name("admit-wait".into()).spawn(move || {
             let value = wait(&|| theirs.stop.load(SeqCst));
             let (_, waker) = std::mem::replace(&mut *theirs.slot(), (Some(value), None));
-            waker.into_iter().for_each(Waker::wake);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
         });
         let failure =
             |error| format!("cannot start a thread to wait on: {error}; have fewer wait at once");

@@ -48,13 +48,15 @@ macro_rules! settings_methods {
             self
         }
 
-        /// Whether keys are served by their shares, if the gate is created; see the gate's `set_fair`.
+        /// Whether keys are served by their shares, if the gate is created; see the gate's
+        /// `set_fair`.
         pub fn fair(mut self, fair: bool) -> Self {
             self.$field.fair = Some(fair);
             self
         }
 
-        /// The most requests that may wait, if the gate is created; see the gate's `set_max_waiting`.
+        /// The most requests that may wait, if the gate is created; see the gate's
+        /// `set_max_waiting`.
         pub fn max_waiting(mut self, max_waiting: usize) -> Self {
             self.$field.max_waiting = Some(max_waiting);
             self

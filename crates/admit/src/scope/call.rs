@@ -17,8 +17,8 @@ type Work<T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + Send>>;
 pub enum Timeout {
     /// The store decides. For Redis that is the response timeout.
     Usual,
-    /// The store may make no progress for this long, or for its usual time if that is shorter. It may
-    /// allow a few round trips more.
+    /// The store may make no progress for this long, or for its usual time if that is shorter. It
+    /// may allow a few round trips more.
     Silence(Duration),
     /// The whole call may take this long.
     Total(Duration),
@@ -26,7 +26,8 @@ pub enum Timeout {
 
 /// A call that is yet to be made: `.await` it, or use [`blocking`](Self::blocking).
 ///
-/// A call that fails with [`Unavailable`](super::FailureKind::Unavailable) may still have taken effect.
+/// A call that fails with [`Unavailable`](super::FailureKind::Unavailable) may still have taken
+/// effect.
 ///
 /// ```
 /// use std::time::Duration;

@@ -37,7 +37,8 @@ impl Drain {
     ///
     /// # Errors
     ///
-    /// [`NotDrained`](FailureKind::NotDrained), which lists the holders, if the timeout passes first.
+    /// [`NotDrained`](FailureKind::NotDrained), which lists the holders, if the timeout passes
+    /// first.
     pub fn blocking(self) -> Result<(), Failure> {
         self.wait(&|| false)
     }
@@ -51,7 +52,7 @@ impl Drain {
                 return Ok(());
             }
             if left.is_zero() || stop() {
-                let text = crate::drain::still_held(stats.in_use, closed, &holders);
+                let text = crate::vocabulary::still_held(stats.in_use, closed, &holders);
                 return Err(Failure::new(FailureKind::NotDrained, text));
             }
             thread::park_timeout(left.min(INTERVAL));

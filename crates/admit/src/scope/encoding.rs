@@ -6,7 +6,7 @@
 use std::fmt::Write;
 
 use super::{Settings, text::show_bound};
-use crate::{UNLIMITED, key_settings::KeyRule};
+use crate::{UNLIMITED, vocabulary::KeyRule};
 
 impl Settings {
     /// The settings as lines of text, for a store to keep.

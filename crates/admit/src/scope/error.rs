@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::Refusal;
+use crate::{Refusal, vocabulary::FailureKind};
 
 /// Why a request got no permit. Either way, its work never started.
 #[derive(Clone, Debug)]
@@ -100,53 +100,6 @@ struct Details {
 impl UnwindSafe for Failure {}
 impl RefUnwindSafe for Failure {}
 
-/// The class of a [`Failure`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum FailureKind {
-    /// A name, key, label or setting is not allowed.
-    Invalid,
-    /// The gate does not exist.
-    NotFound,
-    /// The gate's storage cannot be reached or written now.
-    Unavailable,
-    /// The gate's storage is damaged, or has a newer format.
-    Unreadable,
-    /// The call would harm work that is running: the gate to remove has tickets, the holder to evict
-    /// cannot be stopped, or the gate to change is still being used by an older admit.
-    InUse,
-    /// A drain timed out.
-    NotDrained,
-    /// An operator evicted the request while it waited.
-    Evicted,
-    /// The store has no such operation.
-    Unsupported,
-}
-
-#[cfg(feature = "metrics")]
-impl FailureKind {
-    pub(crate) const ALL: [Self; 8] = {
-        use FailureKind::*;
-        [Invalid, NotFound, Unavailable, Unreadable, InUse, NotDrained, Evicted, Unsupported]
-    };
-
-    /// Its name in a metric's label.
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Invalid => "invalid",
-            Self::NotFound => "not_found",
-            Self::Unavailable => "unavailable",
-            Self::Unreadable => "unreadable",
-            Self::InUse => "in_use",
-            Self::NotDrained => "not_drained",
-            Self::Evicted => "evicted",
-            Self::Unsupported => "unsupported",
-        }
-    }
-}
-
 impl Failure {
     /// Makes a failure, for a [`Store`](super::Store) of your own or for a test.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
@@ -177,7 +130,8 @@ impl Failure {
     /// Whether the gate is out of reach for now, so that trying again later may succeed.
     ///
     /// Every [`Unavailable`](FailureKind::Unavailable) failure is an outage, except those that need
-    /// a person: a wrong login, a missing permission, a bad certificate, or a server that is too old.
+    /// a person: a wrong login, a missing permission, a bad certificate, or a server that is too
+    /// old.
     pub fn is_outage(&self) -> bool {
         self.0.is_outage
     }
@@ -240,15 +194,15 @@ impl Failure {
     /// The gate cannot be migrated yet. `client` is the PID and the host of a ticket's owner.
     pub fn older_client(name: &str, client: impl fmt::Display) -> Self {
         let message = format!(
-            "the gate {name:?} has an older format, and an older admit has a ticket there ({client}); \
-             wait until that has finished, and upgrade admit wherever the gate is used"
+            "the gate {name:?} has an older format, and an older admit has a ticket there \
+             ({client}); wait until that has finished, and upgrade admit wherever the gate is used"
         );
         Self::new(FailureKind::InUse, message)
     }
 
     /// An operator has evicted a waiter.
     pub fn evicted(name: &str) -> Self {
-        let message = format!("an operator evicted this request from the line of {name:?}");
+        let message = format!("an operator evicted this request from the queue of {name:?}");
         Self::new(FailureKind::Evicted, message)
     }
 

@@ -8,11 +8,12 @@ use super::{
 };
 use crate::{KeySettings, Outcome, Stats};
 
-/// Bounds how many units of work run at once, among all the processes that use one gate of a [`Store`].
+/// Bounds how many units of work run at once, among all the processes that use one gate of a
+/// [`Store`].
 ///
-/// `HostGate`, `ClusterGate` and [`SharedGate`](super::SharedGate) are this type over their stores. The
-/// [`Mode`] says what their calls return: a host gate's return a `Result`, and the others' a [`Call`].
-/// What only one store has, such as a host gate's `path`, is reached through `Deref`.
+/// `HostGate`, `ClusterGate` and [`SharedGate`](super::SharedGate) are this type over their stores.
+/// The [`Mode`] says what their calls return: a host gate's return a `Result`, and the others' a
+/// [`Call`]. What only one store has, such as a host gate's `path`, is reached through `Deref`.
 ///
 /// Waiters are served by priority, and then in order of arrival unless the gate is
 /// [fair](Self::set_fair). Those whose key is at its cap are passed over. Clones share one store.
@@ -59,9 +60,9 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         self.store.name()
     }
 
-    /// Something that an operator should know: the first of the store's [warnings](Store::warnings), or
-    /// else that the builder gave a setting which differs from the stored one. Each goes to the `log`
-    /// crate too.
+    /// Something that an operator should know: the first of the store's
+    /// [warnings](Store::warnings), or else that the builder gave a setting which differs from the
+    /// stored one. Each goes to the `log` crate too.
     pub fn warning(&self) -> Option<&str> {
         self.store.warnings().first().copied().or_else(|| self.store.settings_warning())
     }
@@ -74,7 +75,8 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         Request::new(Arc::clone(&self.store), Terms::default())
     }
 
-    /// Starts a request for one unit on behalf of `key`: at most 100 bytes, with no control characters.
+    /// Starts a request for one unit on behalf of `key`: at most 100 bytes, with no control
+    /// characters.
     pub fn acquire_for(&self, key: impl Into<String>) -> Request<S, M> {
         Request::new(Arc::clone(&self.store), Terms::for_key(key.into()))
     }
@@ -89,8 +91,9 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
 impl<S: Store, M: Mode> StoreGate<S, M> {
     /// The settings, the counts and everyone in the gate.
     ///
-    /// It is of one instant, except that Redis reads a gate of over a thousand tickets in parts. A user
-    /// who may only read a host gate gets it too, but may then see tickets whose owners have died.
+    /// It is of one instant, except that Redis reads a gate of over a thousand tickets in parts. A
+    /// user who may only read a host gate gets it too, but may then see tickets whose owners have
+    /// died.
     pub fn status(&self) -> M::Output<Status> {
         self.reading(Detail::Entries, |status| status)
     }
@@ -190,16 +193,17 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         self.change(Change::key_limit(key.into(), cap))
     }
 
-    /// Sets a key's share, as [`crate::Gate::set_key_share`] does. It has an effect only while the gate
-    /// is [fair](Self::set_fair).
+    /// Sets a key's share, as [`crate::Gate::set_key_share`] does. It has an effect only while the
+    /// gate is [fair](Self::set_fair).
     pub fn set_key_share(&self, key: impl Into<String>, share: u32) -> M::Output<()> {
         self.change(Change::key_share(key.into(), share))
     }
 
     /// Chooses the order among waiters of one priority.
     ///
-    /// A gate that is not fair serves them in order of arrival. A fair one serves the key that holds the
-    /// fewest units for its share, and keys that tie take turns. Requests with no key count as one key.
+    /// A gate that is not fair serves them in order of arrival. A fair one serves the key that
+    /// holds the fewest units for its share, and keys that tie take turns. Requests with no key
+    /// count as one key.
     pub fn set_fair(&self, fair: bool) -> M::Output<()> {
         self.change(Change { fair: Some(fair), ..Change::default() })
     }
@@ -207,24 +211,26 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
     /// Bounds the queue, or with [`UNLIMITED`](crate::UNLIMITED) lifts the bound.
     ///
     /// When a request arrives at a full queue, the waiter with the lowest priority is refused with
-    /// [`QueueFull`](crate::Reason::QueueFull). Among equals, that is one of the key with the most waiters
-    /// if the gate is fair, and then the newest. Lowering the bound refuses nobody who is already waiting.
+    /// [`QueueFull`](crate::Reason::QueueFull). Among equals, that is one of the key with the most
+    /// waiters if the gate is fair, and then the newest. Lowering the bound refuses nobody who is
+    /// already waiting.
     pub fn set_max_waiting(&self, max_waiting: usize) -> M::Output<()> {
         self.change(Change { max_waiting: Some(max_waiting), ..Change::default() })
     }
 
     /// Names the gate's units, such as GPUs or ports.
     ///
-    /// A permit gets the first free names, one for each of its units, and has them as `slots()`. A name
-    /// that stands twice is given out twice.
+    /// A permit gets the first free names, one for each of its units, and has them as `slots()`. A
+    /// name that stands twice is given out twice.
     ///
-    /// A new list sets the limit to its length, unless the gate is paused. Holders keep the names that they
-    /// have. The same list again does nothing, and an empty one removes the names and leaves the limit.
+    /// A new list sets the limit to its length, unless the gate is paused. Holders keep the names
+    /// that they have. The same list again does nothing, and an empty one removes the names and
+    /// leaves the limit.
     ///
     /// # Errors
     ///
-    /// [`Invalid`](super::FailureKind::Invalid) unless there are at most 1,024 names, each of 1 to 64 bytes
-    /// with no comma or control character.
+    /// [`Invalid`](super::FailureKind::Invalid) unless there are at most 1,024 names, each of 1 to
+    /// 64 bytes with no comma or control character.
     pub fn set_slots(&self, slots: impl IntoIterator<Item: Into<String>>) -> M::Output<()> {
         let slots = slots.into_iter().map(Into::into).collect();
         self.change(Change { slots: Some(slots), ..Change::default() })
@@ -242,8 +248,8 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
 
     /// Takes a ticket out of the gate, and returns whether it was there.
     ///
-    /// A waiter fails with [`Evicted`](super::FailureKind::Evicted). On a cluster gate, a holder's lease
-    /// is lost, and its units are free once it lets go or the lease has run out.
+    /// A waiter fails with [`Evicted`](super::FailureKind::Evicted). On a cluster gate, a holder's
+    /// lease is lost, and its units are free once it lets go or the lease has run out.
     ///
     /// # Errors
     ///
@@ -253,15 +259,16 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         self.call(async move |store, timeout| store.evict(ticket, false, timeout).await)
     }
 
-    /// Evicts a holder of a host gate too. It is not signalled, so more than the limit can then run.
+    /// Evicts a holder of a host gate too. It is not signalled, so more than the limit can then
+    /// run.
     pub fn force_evict(&self, ticket: u64) -> M::Output<bool> {
         self.call(async move |store, timeout| store.evict(ticket, true, timeout).await)
     }
 
     /// Deletes the gate, even a damaged one.
     ///
-    /// Other handles of a cluster gate cannot tell that from a restart, so their next request creates
-    /// it again.
+    /// Other handles of a cluster gate cannot tell that from a restart, so their next request
+    /// creates it again.
     ///
     /// # Errors
     ///

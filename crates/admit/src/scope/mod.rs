@@ -1,9 +1,9 @@
 //! Gates that processes share: the handle [`StoreGate`], its errors and its status, and the trait
 //! [`Store`] below it.
 //!
-//! A gate's *scope* is the set of callers that share its limit: one process ([`Gate`](crate::Gate)),
-//! one host (the crate `admit-host`) or a cluster (`admit-redis`). Code that should work with any of
-//! them takes an [`AnyGate`](crate::AnyGate).
+//! A gate's *scope* is the set of callers that share its limit: one process
+//! ([`Gate`](crate::Gate)), one host (the crate `admit-host`) or a cluster (`admit-redis`). Code
+//! that should work with any of them takes an [`AnyGate`](crate::AnyGate).
 //!
 //! A gate outside the process can fail as well as refuse, so its requests return an [`Error`]:
 //!
@@ -48,7 +48,7 @@ pub use self::{
     builder::{List, Open},
     call::{Call, Reply, Timeout},
     drain::{Drain, Drained},
-    error::{Error, Failure, FailureKind},
+    error::{Error, Failure},
     gate::StoreGate,
     mode::{Deferred, Immediate, Mode},
     request::Request,
@@ -59,4 +59,8 @@ pub use self::{
     terms::Terms,
     text::{check_name, printable, show_bound},
 };
-pub use crate::{callbacks::contain, key_settings::KeyRule, machine::Time, time::block_on};
+pub use crate::{
+    time::{Time, block_on},
+    util::contain,
+    vocabulary::{FailureKind, KeyRule},
+};

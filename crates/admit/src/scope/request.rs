@@ -10,8 +10,8 @@ use std::{
 use super::{Acquire, Deferred, Error, Mode, Store, Terms, admission};
 use crate::Priority;
 
-/// A request to a [`StoreGate`](super::StoreGate): options, then `.await`, [`blocking`](Self::blocking)
-/// or [`now`](Self::now).
+/// A request to a [`StoreGate`](super::StoreGate): options, then `.await`,
+/// [`blocking`](Self::blocking) or [`now`](Self::now).
 ///
 /// ```
 /// use std::time::Duration;

@@ -7,7 +7,7 @@ use super::{
     slots::check_slots,
     text::{MAX_KEY, check_text, show_bound},
 };
-use crate::{UNLIMITED, key_settings::KeyRule, policy::Rules};
+use crate::{UNLIMITED, policy::Rules, vocabulary::KeyRule};
 
 /// All that an operator can set on a shared gate. By default it bounds nothing.
 ///
@@ -77,7 +77,8 @@ impl Settings {
     /// The most keys that have settings of their own.
     pub const MAX_KEYS: usize = 1024;
 
-    /// The settings of a gate that a builder creates, or `None` if it gave neither a limit nor slots.
+    /// The settings of a gate that a builder creates, or `None` if it gave neither a limit nor
+    /// slots.
     pub fn initial(asked: &Change) -> Result<Option<Self>, Failure> {
         let settings = Self::default().changed(asked)?;
         Ok((asked.limit.is_some() || !settings.slots.is_empty()).then_some(settings))
@@ -97,7 +98,8 @@ impl Settings {
         if !new.slots.is_empty() && new.limit > new.slots.len() {
             let (limit, slots) = (show_bound(new.limit), new.slots.len());
             let message = format!(
-                "a limit of {limit} is above the gate's {slots} slots; give at most {slots}, or change the list of slots"
+                "a limit of {limit} is above the gate's {slots} slots; \
+                 give at most {slots}, or change the list of slots"
             );
             return Err(Failure::new(FailureKind::Invalid, message));
         }
@@ -114,7 +116,8 @@ impl Settings {
             new.keys.extend((!rule.is_default()).then(|| (key.clone(), rule)));
             if new.keys.len() > Self::MAX_KEYS {
                 let message = format!(
-                    "the key {key:?} cannot have settings, since {} other keys do; reset one of those first",
+                    "the key {key:?} cannot have settings, since {} other keys do; \
+                     reset one of those first",
                     Self::MAX_KEYS
                 );
                 return Err(Failure::new(FailureKind::Invalid, message));
@@ -156,9 +159,13 @@ impl Settings {
             ),
             ("slots", "set_slots", list(&self.slots), asked.slots.as_ref().map(list)),
         ];
-        let differences = Vec::from_iter(settings.into_iter().filter_map(|(what, call, stored, asked)| {
+        let differences = Vec::from_iter(settings.into_iter().filter_map(|setting| {
+            let (what, call, stored, asked) = setting;
             let asked = asked.filter(|asked| *asked != stored)?;
-            Some(format!("keeps its stored {what} of {stored}, not the builder's {asked} (to change it, call `{call}`)"))
+            Some(format!(
+                "keeps its stored {what} of {stored}, not the builder's {asked} \
+                 (to change it, call `{call}`)"
+            ))
         }));
         (!differences.is_empty())
             .then(|| format!("the gate {name:?} {}", differences.join(", and ")))

@@ -39,7 +39,9 @@ pub fn free_slots<'a>(
     out: impl IntoIterator<Item = &'a String>,
 ) -> impl Iterator<Item = &'a String> {
     let mut taken = HashMap::<&String, usize>::new();
-    out.into_iter().for_each(|name| *taken.entry(name).or_default() += 1);
+    for name in out {
+        *taken.entry(name).or_default() += 1;
+    }
     list.iter().filter(move |name| {
         taken.get_mut(name).filter(|count| **count > 0).map(|count| *count -= 1).is_none()
     })

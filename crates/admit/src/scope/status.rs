@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, fmt, time::Duration};
 
 use super::{Settings, text::printable};
-use crate::{KeySettings, Priority, Stats, UNLIMITED, key_settings::KeyRule, policy::Ticket};
+use crate::{KeySettings, Priority, Stats, UNLIMITED, policy::Ticket, vocabulary::KeyRule};
 
 /// One consistent reading of a gate, with everyone in it.
 ///
@@ -23,16 +23,17 @@ pub struct Status {
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub stats: Stats,
     /// The cap for each key, or [`UNLIMITED`].
-    #[cfg_attr(feature = "serde", serde(with = "crate::serde_forms::bound"))]
+    #[cfg_attr(feature = "serde", serde(with = "crate::vocabulary::serde_forms::bound"))]
     pub per_key: usize,
     /// Whether the gate is closed.
     pub closed: bool,
     /// The format in which the gate is stored.
     pub format: u32,
-    /// Whether keys are served by their shares. If not, waiters of one priority go in order of arrival.
+    /// Whether keys are served by their shares. If not, waiters of one priority go in order of
+    /// arrival.
     pub fair: bool,
     /// The most requests that may wait, or [`UNLIMITED`].
-    #[cfg_attr(feature = "serde", serde(with = "crate::serde_forms::bound"))]
+    #[cfg_attr(feature = "serde", serde(with = "crate::vocabulary::serde_forms::bound"))]
     pub max_waiting: usize,
     /// The names of the gate's units, if they have any.
     pub slots: Vec<String>,
@@ -40,7 +41,7 @@ pub struct Status {
     pub key_settings: Vec<KeySettings>,
     /// Those who hold units or have been granted them, in order of arrival.
     pub holders: Vec<Entry>,
-    /// The line, by priority and then in order of arrival.
+    /// The queue, by priority and then in order of arrival.
     pub waiters: Vec<Entry>,
 }
 
@@ -70,7 +71,7 @@ pub struct Entry {
     /// How long it has held, or has waited.
     #[cfg_attr(
         feature = "serde",
-        serde(rename = "age_seconds", with = "crate::serde_forms::seconds")
+        serde(rename = "age_seconds", with = "crate::vocabulary::serde_forms::seconds")
     )]
     pub age: Duration,
     /// The ticket of the holder whose job made this request.
@@ -135,14 +136,14 @@ impl Status {
     pub fn completed(mut self) -> Self {
         for entry in self.holders.iter_mut().chain(&mut self.waiters) {
             let texts = [&mut entry.key, &mut entry.label, &mut entry.host, &mut entry.user];
-            texts
-                .into_iter()
-                .flatten()
-                .chain(&mut entry.slots)
-                .for_each(|text| *text = printable(text));
+            for text in texts.into_iter().flatten().chain(&mut entry.slots) {
+                *text = printable(text);
+            }
         }
         let keys = self.key_settings.iter_mut().map(|own| &mut own.key);
-        keys.chain(&mut self.slots).for_each(|text| *text = printable(text));
+        for text in keys.chain(&mut self.slots) {
+            *text = printable(text);
+        }
         self.waiters.sort_by_key(|entry| Reverse(entry.priority));
         let keys = self.holders.iter().chain(&self.waiters).filter_map(|entry| entry.key.as_ref());
         self.stats.keys = keys.collect::<std::collections::BTreeSet<_>>().len();

@@ -8,11 +8,11 @@ use crate::{Outcome, time::block_on};
 pub enum Detail {
     /// The settings.
     Settings,
-    /// The settings and the units in use, for a reader that looks again and again. It may count holders
-    /// that have died, as long as a later reading does not.
+    /// The settings and the units in use, for a reader that looks again and again. It may count
+    /// holders that have died, as long as a later reading does not.
     Usage,
-    /// Whatever comes cheaply, for showing progress. The entries may be missing if there are many, and
-    /// may lack their labels and ages.
+    /// Whatever comes cheaply, for showing progress. The entries may be missing if there are many,
+    /// and may lack their labels and ages.
     Glance,
     /// The settings and the counts.
     Counts,
@@ -25,9 +25,9 @@ pub enum Detail {
 ///
 /// `HostGate` and `ClusterGate` implement it. To add a store of your own, write
 /// [`acquire`](Self::acquire), and override the other methods that apply to it. Later versions may
-/// add methods, but only ones that have a default. With [`read`](Self::read), [`change`](Self::change),
-/// [`evict`](Self::evict) and [`remove`](Self::remove), a [`StoreGate`](super::StoreGate) over your store
-/// can do all that a host gate can.
+/// add methods, but only ones that have a default. With [`read`](Self::read),
+/// [`change`](Self::change), [`evict`](Self::evict) and [`remove`](Self::remove), a
+/// [`StoreGate`](super::StoreGate) over your store can do all that a host gate can.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -64,9 +64,10 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// The future may be dropped at any point, and must then leave no units taken. If the store
     /// cannot be reached, fail with [`Unavailable`](super::FailureKind::Unavailable). If it cannot
-    /// hold the request's key, fail with [`Invalid`](super::FailureKind::Invalid). If it cannot queue the
-    /// request because older clients still use the gate, fail with [`InUse`](super::FailureKind::InUse),
-    /// and a `StoreGate` asks again until the request's wait is over.
+    /// hold the request's key, fail with [`Invalid`](super::FailureKind::Invalid). If it cannot
+    /// queue the request because older clients still use the gate, fail with
+    /// [`InUse`](super::FailureKind::InUse), and a `StoreGate` asks again until the request's wait
+    /// is over.
     fn acquire(&self, terms: Terms) -> impl Future<Output = Result<Self::Permit, Error>> + Send;
 
     /// Takes a permit as [`acquire`](Self::acquire) does, and blocks this thread meanwhile. By
@@ -79,7 +80,8 @@ pub trait Store: Send + Sync + 'static {
         block_on(self.acquire(terms))
     }
 
-    /// Reads the gate. It must change no setting, and admit nobody who would not be admitted anyway.
+    /// Reads the gate. It must change no setting, and admit nobody who would not be admitted
+    /// anyway.
     fn read(
         &self,
         detail: Detail,
@@ -88,8 +90,8 @@ pub trait Store: Send + Sync + 'static {
         async { Err(unsupported("read its status")) }
     }
 
-    /// Replaces the settings with what [`Settings::changed`](super::Settings::changed) makes of them, in
-    /// one write, and then answers the waiters for whom that decides something.
+    /// Replaces the settings with what [`Settings::changed`](super::Settings::changed) makes of
+    /// them, in one write, and then answers the waiters for whom that decides something.
     fn change(
         &self,
         change: Change,
@@ -98,8 +100,8 @@ pub trait Store: Send + Sync + 'static {
         async { Err(unsupported("change its settings")) }
     }
 
-    /// Takes out the ticket with this number, and returns whether it was there. Without `force`, a holder
-    /// that cannot be told to stop must stay, and the call fails with `InUse`.
+    /// Takes out the ticket with this number, and returns whether it was there. Without `force`, a
+    /// holder that cannot be told to stop must stay, and the call fails with `InUse`.
     fn evict(
         &self,
         ticket: u64,
@@ -114,8 +116,8 @@ pub trait Store: Send + Sync + 'static {
         async { Err(unsupported("remove a gate")) }
     }
 
-    /// Whether the futures of those four calls, and of [`release`](Self::release), may block the thread
-    /// that polls them. If so, they get a thread of their own when they are awaited.
+    /// Whether the futures of those four calls, and of [`release`](Self::release), may block the
+    /// thread that polls them. If so, they get a thread of their own when they are awaited.
     fn may_block(&self) -> bool {
         false
     }
@@ -130,7 +132,8 @@ pub trait Store: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// The [warning](super::Settings::warning) for a builder whose settings are not the stored ones.
+    /// The [warning](super::Settings::warning) for a builder whose settings are not the stored
+    /// ones.
     fn settings_warning(&self) -> Option<&str> {
         None
     }

@@ -6,7 +6,10 @@ use super::{
     Failure,
     text::{MAX_KEY, MAX_LABEL, check_text},
 };
-use crate::{Clock, Priority, machine::Time, time::Budget};
+use crate::{
+    Clock, Priority,
+    time::{Time, TimeOptions},
+};
 
 /// What a request asks of a [`Store`](super::Store). Its times follow the system's clock.
 ///
@@ -28,11 +31,11 @@ pub struct Terms {
     pub key: Option<String>,
     /// What the permit is for, to show to operators.
     pub label: Option<String>,
-    /// The rank in line.
+    /// The rank in the queue.
     pub priority: Priority,
     /// The longest wait, after which the request is refused with `TimedOut`.
     pub timeout: Option<Duration>,
-    /// When the caller's budget ends. A permit is of no use later, so the refusal is `NoTime`.
+    /// When the caller's time ends. A permit is of no use later, so the refusal is `NoTime`.
     pub deadline: Option<Instant>,
     /// What must be left before the deadline for a permit to be of use.
     pub min_remaining: Duration,
@@ -62,13 +65,13 @@ impl Default for Terms {
 impl Terms {
     /// When a wait that starts now must end, by the timeout or by the deadline. `None` is never.
     pub fn end_of_wait(&self) -> Option<Instant> {
-        self.budget().end_of_wait(Clock::System)
+        self.times().end_of_wait(Clock::System)
     }
 
     #[inline(always)]
-    pub(crate) fn budget(&self) -> Budget {
+    pub(crate) fn times(&self) -> TimeOptions {
         let Self { timeout, deadline, min_remaining, .. } = *self;
-        Budget { timeout, deadline, min_remaining }
+        TimeOptions { timeout, deadline, min_remaining }
     }
 }
 
@@ -85,6 +88,6 @@ impl Terms {
 
     /// What the time `now` means for a wait that ends at `end`.
     pub fn time(&self, end: Option<Instant>, now: Instant) -> Time {
-        self.budget().at(now, end)
+        self.times().at(now, end)
     }
 }

@@ -1,4 +1,5 @@
-//! The fast path must serve whenever it can. No result shows whether it did: only speed would suffer.
+//! The fast path must serve whenever it can. No result shows whether it did: only speed would
+//! suffer.
 
 use std::{
     pin::{Pin, pin},
@@ -8,7 +9,7 @@ use std::{
 use crate::Gate;
 
 fn is_open<K>(gate: &Gate<K>) -> bool {
-    !gate.shared.fast_path.is_sealed()
+    !gate.engine.fast_path.is_sealed()
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn releases_carry_into_neither_the_count_nor_the_seal() {
     // A cap keeps the fast path sealed, and each release adds to it.
     gate.set_per_key(weight);
     drop(gate.acquire().weight(weight).now().unwrap());
-    assert_eq!(gate.shared.fast_path.seal().0, 0);
+    assert_eq!(gate.engine.fast_path.seal().0, 0);
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn a_full_gate_refuses_and_a_granted_waiter_collects_while_another_thread_has_th
     let gate = Gate::new(1);
     let permit = gate.try_acquire().unwrap();
     let without_lock = |act: &mut dyn FnMut()| {
-        let _lock = gate.shared.state.lock().unwrap();
+        let _lock = gate.engine.state.lock().unwrap();
         act();
     };
     without_lock(&mut || assert!(gate.try_acquire().is_err()));
@@ -83,6 +84,6 @@ fn a_full_gate_refuses_and_a_granted_waiter_collects_while_another_thread_has_th
 #[test]
 fn a_gate_that_has_more_units_than_the_word_holds_refuses_nobody_when_the_word_runs_out() {
     let gate = Gate::unlimited();
-    let _all = gate.acquire().weight(crate::fast_path::MAX_LOAN).now().unwrap();
+    let _all = gate.acquire().weight(crate::local::fast_path::MAX_LOAN).now().unwrap();
     assert!(gate.try_acquire().is_ok());
 }

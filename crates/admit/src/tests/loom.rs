@@ -88,7 +88,9 @@ fn two_releases_on_the_fast_path_reach_a_joining_thread() {
         let gate = Gate::new(2);
         let releasers = [hold(&gate), hold(&gate)].map(|permit| spawn(move || drop(permit)));
         drop(gate.acquire().weight(2).blocking().unwrap());
-        releasers.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in releasers {
+            thread.join().unwrap();
+        }
         assert_idle(&gate, (3, 0, 0));
     });
 }
@@ -119,7 +121,9 @@ fn contention_alone_refuses_nobody() {
         let threads =
             [spawn(move || drop(hold(&a))), spawn(move || assert!(b.stats().in_use <= 2))];
         drop(hold(&gate));
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
         assert_idle(&gate, (2, 0, 0));
     });
 }
@@ -164,7 +168,9 @@ fn a_cancellation_racing_a_grant_passes_it_on() {
         let (first, second) = (queue(gate.acquire()), queue(gate.acquire()));
         let threads = [spawn(move || drop(permit)), spawn(move || drop(first))];
         drop(block_on(second).unwrap());
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
         assert_idle(&gate, (2, 0, 1));
     });
 }
@@ -178,7 +184,9 @@ fn a_drain_sees_the_close_and_the_last_release_in_any_order() {
         block_on(gate.drained().into_future()).unwrap();
         assert!(gate.is_closed());
         assert_idle(&gate, (1, 0, 0));
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
     });
 }
 
@@ -238,7 +246,9 @@ fn a_keys_last_release_races_its_next_arrivals() {
         };
         let threads = [spawn(move || drop(permit)), spawn(arrive.clone())];
         arrive();
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
         assert_idle(&gate, (3, 0, 0));
     });
 }
@@ -295,7 +305,9 @@ fn mail_that_races_a_reading_or_the_next_post_is_counted_once() {
         let reader = gate.clone();
         let threads = [spawn(move || drop(c)), spawn(move || assert_eq!(reader.stats().in_use, 3))];
         let permit = block_on(first).unwrap();
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
         drop((permit, block_on(third).unwrap(), second, last));
         assert_idle(&gate, (5, 0, 2));
     });

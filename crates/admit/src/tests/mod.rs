@@ -1,4 +1,5 @@
-//! The tests that need the inside of the crate. Here, every visit to the lock validates the machine.
+//! The tests that need the inside of the crate. Here, every visit to the lock validates the
+//! machine.
 
 #[cfg(not(admit_loom))]
 mod fast_path;

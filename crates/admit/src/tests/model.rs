@@ -43,7 +43,7 @@ pub(super) struct Model {
     pub now: i64,
     pub holders: Vec<Req>,
     /// In order of arrival.
-    pub line: Vec<Member>,
+    pub queue: Vec<Member>,
     pub unheard: BTreeMap<usize, Refusal>,
     pub turns: BTreeMap<u8, u64>,
     pub ticks: u64,
@@ -54,13 +54,13 @@ pub(super) struct Model {
 
 impl Model {
     pub(super) fn held(&self, key: Option<u8>) -> usize {
-        let grants = self.line.iter().filter(|m| m.grant.is_some()).map(|m| &m.req);
+        let grants = self.queue.iter().filter(|m| m.grant.is_some()).map(|m| &m.req);
         let all = self.holders.iter().chain(grants);
         all.filter(|r| key.is_none_or(|key| r.key == key)).map(|r| r.weight).sum()
     }
 
     pub(super) fn waiting(&self, key: Option<u8>) -> impl Iterator<Item = Req> {
-        let all = self.line.iter().filter(|m| m.grant.is_none()).map(|m| m.req);
+        let all = self.queue.iter().filter(|m| m.grant.is_none()).map(|m| m.req);
         all.filter(move |r| key.is_none_or(|key| r.key == key))
     }
 
@@ -87,18 +87,18 @@ impl Model {
         decide(&self.rules(), &self.tickets(arrival))
     }
 
-    /// The line, then the arrival, then the holders.
+    /// The queue, then the arrival, then the holders.
     fn tickets(&self, arrival: Option<Req>) -> Vec<Ticket<u8>> {
-        let line = self.line.iter().map(|m| self.ticket(m.req, m.grant.is_some()));
+        let queue = self.queue.iter().map(|m| self.ticket(m.req, m.grant.is_some()));
         let holders = self.holders.iter().map(|&r| self.ticket(r, true));
-        line.chain(arrival.map(|r| self.ticket(r, false))).chain(holders).collect()
+        queue.chain(arrival.map(|r| self.ticket(r, false))).chain(holders).collect()
     }
 
-    /// Of a member of the line, or else of an arrival.
+    /// Of a member of the queue, or else of an arrival.
     fn standing(&self, r: Req) -> Standing {
-        match self.line.iter().position(|m| m.req.id == r.id) {
+        match self.queue.iter().position(|m| m.req.id == r.id) {
             Some(index) => self.decide(None).standings[index],
-            None => self.decide(Some(r)).standings[self.line.len()],
+            None => self.decide(Some(r)).standings[self.queue.len()],
         }
     }
 
@@ -111,7 +111,7 @@ impl Model {
     }
 
     fn member(&mut self, id: usize) -> &mut Member {
-        self.line.iter_mut().find(|m| m.req.id == id).unwrap()
+        self.queue.iter_mut().find(|m| m.req.id == id).unwrap()
     }
 
     fn wake(&mut self, id: usize) {
@@ -126,8 +126,8 @@ impl Model {
             Reason::TooLarge => self.hopeless(r).unwrap().key_limited(),
             _ => matches!(self.standing(r), Standing::Waits(refusal) if refusal.key_limited()),
         };
-        let queued = self.line.iter().any(|m| m.req.id == r.id && m.queued);
-        self.line.retain(|m| m.req.id != r.id);
+        let queued = self.queue.iter().any(|m| m.req.id == r.id && m.queued);
+        self.queue.retain(|m| m.req.id != r.id);
         self.counts.add_refused(reason, 1);
         Refusal::new(reason, queued).with_key_limited(key_limited)
     }
@@ -139,7 +139,7 @@ impl Model {
     }
 
     fn admit(&mut self, r: Req, queued: bool) -> Answer {
-        self.line.retain(|m| m.req.id != r.id);
+        self.queue.retain(|m| m.req.id != r.id);
         self.holders.push(r);
         self.counts.admitted += 1;
         Ok(queued)
@@ -155,7 +155,7 @@ impl Model {
 
     fn withdraw(&mut self, key: Option<u8>, bound: usize) {
         while self.held(key) > bound {
-            let grants = self.line.iter_mut().filter(|m| m.grant.is_some());
+            let grants = self.queue.iter_mut().filter(|m| m.grant.is_some());
             let grants = grants.filter(|m| key.is_none_or(|key| m.req.key == key));
             let Some(m) = grants.min_by_key(|m| (m.req.priority, Reverse(m.grant))) else { return };
             let turn = self.turns.get_mut(&m.req.key).unwrap();
@@ -167,22 +167,23 @@ impl Model {
 
     /// Restores every rule. It runs after each operation.
     pub(super) fn settle(&mut self) {
-        for m in self.line.clone() {
+        for m in self.queue.clone() {
             self.hopeless(m.req).inspect(|refusal| self.turn_away(m.req, refusal.reason()));
         }
         for key in self.turns.clone().into_keys() {
             self.withdraw(Some(key), self.rules().cap(Some(key)));
         }
         self.withdraw(None, self.limit);
-        let Decision { grants, front, .. } = self.decide(None);
-        grants.into_iter().for_each(|index| self.grant(self.line[index].req));
-        let front = front.map(|index| self.line[index].req.id);
-        self.pinned = front.filter(|_| self.free() > 0 || self.pinned == front);
+        let Decision { grants, pinned, .. } = self.decide(None);
+        for index in grants {
+            self.grant(self.queue[index].req);
+        }
+        self.pinned = pinned.map(|index| self.queue[index].req.id);
     }
 
     pub(super) fn available(&self) -> usize {
         let front = self.decide(None).front;
-        let blocked = front.is_some_and(|index| self.line[index].req.priority >= Priority::Normal);
+        let blocked = front.is_some_and(|index| self.queue[index].req.priority >= Priority::Normal);
         if self.closed || blocked { 0 } else { self.free() }
     }
 
@@ -208,10 +209,10 @@ impl Model {
         self.holders.iter_mut().find(|r| r.id == id).unwrap()
     }
 
-    /// Growth is judged as a request of the holders alone would be, with nobody in line.
+    /// Growth is judged as a request of the holders alone would be, with nobody in the queue.
     pub(super) fn grow(&mut self, id: usize, more: usize) -> Result<(), Refusal> {
         let (r, rules) = (*self.holder(id), Rules { closed: false, ..self.rules() });
-        let grants = self.line.iter().filter(|m| m.grant.is_some()).map(|m| m.req);
+        let grants = self.queue.iter().filter(|m| m.grant.is_some()).map(|m| m.req);
         let others = self.holders.iter().copied().chain(grants).map(|r| self.ticket(r, true));
         let ask = |weight| Ticket::new(weight, Some(r.key), false);
         let standing =
@@ -238,9 +239,9 @@ impl Model {
         }
         // The machine sheds before the arrival can let anyone else in.
         let mut standings = self.decide(None).standings;
-        standings.insert(self.line.len(), self.standing(r));
+        standings.insert(self.queue.len(), self.standing(r));
         if !room && let Some(victim) = shed(&self.rules(), &self.tickets(Some(r)), &standings) {
-            let victim = self.line.get(victim).map_or(r, |m| m.req);
+            let victim = self.queue.get(victim).map_or(r, |m| m.req);
             if victim.id == r.id {
                 return Some(Err(self.refuse(r, Reason::QueueFull)));
             }
@@ -250,7 +251,7 @@ impl Model {
         if self.waiting(Some(r.key)).next().is_none() {
             self.turns.insert(r.key, self.ticks);
         }
-        self.line.push(Member { req: r, end, grant: None, queued: !room, asleep: !yielding });
+        self.queue.push(Member { req: r, end, grant: None, queued: !room, asleep: !yielding });
         if room {
             self.grant(r)
         } else {
@@ -275,6 +276,6 @@ impl Model {
 
     pub(super) fn cancel(&mut self, id: usize) {
         self.counts.cancelled += u64::from(self.unheard.remove(&id).is_none());
-        self.line.retain(|m| m.req.id != id);
+        self.queue.retain(|m| m.req.id != id);
     }
 }

@@ -11,7 +11,8 @@ pub(crate) struct Turn {
 }
 
 impl Clock {
-    /// `Pending` means that the task must yield before it finishes anything, and will be polled again.
+    /// `Pending` means that the task must yield before it finishes anything, and will be polled
+    /// again.
     #[inline(always)]
     #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     pub(crate) fn poll_turn(self, cx: &mut Context<'_>) -> Poll<Turn> {

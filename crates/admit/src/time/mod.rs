@@ -1,15 +1,15 @@
 //! Clocks, a request's time options, and the two ways to sleep.
 
 mod alarm;
-mod budget;
 mod coop;
+mod options;
 mod park;
 
 use std::time::{Duration, Instant};
 
-pub use self::park::block_on;
-pub(crate) use self::{alarm::Alarm, budget::Budget, park::block_until};
-use crate::sync::system_now;
+pub(crate) use self::{alarm::Alarm, options::TimeOptions, park::block_until};
+pub use self::{options::Time, park::block_on};
+use crate::util::sync::system_now;
 
 /// Which clock a gate's timeouts and deadlines follow.
 ///
@@ -31,7 +31,8 @@ pub enum Clock {
     /// As with `tokio::time::sleep`, a timed wait panics in a runtime that has no time driver.
     #[default]
     Auto,
-    /// The system's monotonic clock. The first timed `.await` starts one timer thread for the process.
+    /// The system's monotonic clock. The first timed `.await` starts one timer thread for the
+    /// process.
     System,
 }
 

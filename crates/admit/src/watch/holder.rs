@@ -1,4 +1,4 @@
-//! One line of the answer to "who holds what".
+//! One row of the answer to "who holds what".
 
 use std::{fmt, panic::Location, time::Duration};
 
@@ -20,14 +20,17 @@ pub struct Holder {
     /// What was passed to [`Request::label`](crate::Request::label).
     pub label: Option<String>,
     /// Where the request was made. With serde, it is the text `FILE:LINE:COLUMN`.
-    #[cfg_attr(feature = "serde", serde(serialize_with = "crate::serde_forms::as_text"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(serialize_with = "crate::vocabulary::serde_forms::as_text")
+    )]
     pub location: &'static Location<'static>,
     /// Its units.
     pub weight: usize,
     /// How long it has had them. With serde, it is `age_seconds`.
     #[cfg_attr(
         feature = "serde",
-        serde(rename = "age_seconds", with = "crate::serde_forms::seconds")
+        serde(rename = "age_seconds", with = "crate::vocabulary::serde_forms::seconds")
     )]
     pub age: Duration,
     /// `false` for a grant whose future has not been polled since. An old one has been forgotten.

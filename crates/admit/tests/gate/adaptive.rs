@@ -31,7 +31,9 @@ async fn rounds<K: Key + Default>(
                 continue;
             };
             tokio::time::sleep(Duration::from_millis(millis(gate.stats().in_use as u64))).await;
-            outcome.into_iter().for_each(|outcome| permit.record(outcome));
+            if let Some(outcome) = outcome {
+                permit.record(outcome);
+            }
             drop(permit);
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -77,7 +79,9 @@ async fn a_plain_drop_a_fixed_gate_and_a_second_record_teach_nothing() {
     rounds(&gate, 100, None, |_| 10).await;
     rounds(&fixed, 100, Some(Outcome::Overload), |_| 10).await;
     let mut permit = gate.try_acquire().unwrap();
-    (0..1000).for_each(|_| permit.record(Outcome::Overload));
+    for _ in 0..1000 {
+        permit.record(Outcome::Overload);
+    }
     assert_eq!((gate.limit(), fixed.limit(), gate.stats().in_use), (10, 10, 1));
 }
 

@@ -81,18 +81,22 @@ fn one_survivor_does_not_pin_a_bursts_memory() {
     let gate = Gate::new(0);
     let mut futures: Vec<_> = (0..100_000).map(|_| gate.acquire().into_future()).collect();
     let used = measure(|| {
-        futures.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+        for f in futures.iter_mut() {
+            assert!(poll_with(f, Waker::noop()).is_pending());
+        }
         futures.drain(..99_999);
     });
     assert!(used.bytes_current < used.bytes_max as i64 / 100, "{used:?}");
 }
 
 #[test]
-fn a_short_line_that_comes_and_goes_allocates_once() {
+fn a_short_queue_that_comes_and_goes_allocates_once() {
     let gate = Gate::new(0);
     let visit = || {
         let mut futures = [(); 16].map(|()| gate.acquire().into_future());
-        futures.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+        for f in futures.iter_mut() {
+            assert!(poll_with(f, Waker::noop()).is_pending());
+        }
     };
     visit();
     assert_eq!(measure(visit).count_total, 0);
@@ -106,7 +110,12 @@ fn a_key_that_comes_and_goes_allocates_nothing_of_its_own() {
         assert_eq!(reason(gate.acquire_for(key).now()), Reason::KeyFull);
     };
     visit(0);
-    assert_eq!(measure(|| (1..1000).for_each(visit)).count_total, 0);
+    let visits = measure(|| {
+        for key in 1..1000 {
+            visit(key);
+        }
+    });
+    assert_eq!(visits.count_total, 0);
 }
 
 #[test]
@@ -117,7 +126,9 @@ fn a_burst_of_keys_gives_its_memory_back_while_another_key_stays() {
         let held: Vec<_> = (1..50_000).map(|key| gate.acquire_for(key).now().unwrap()).collect();
         let mut waiting: Vec<_> =
             (0..50_000).map(|n| gate.acquire_for(2 * n).into_future()).collect();
-        waiting.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+        for f in &mut waiting {
+            assert!(poll_with(f, Waker::noop()).is_pending());
+        }
         drop(held);
         gate.close();
     });
@@ -153,9 +164,13 @@ fn a_burst_that_is_served_gives_its_memory_back() {
     let used = measure(|| {
         let held = gate.acquire().weight(4).now().unwrap();
         futures.extend((0..10_000).map(|_| gate.acquire().into_future()));
-        futures.iter_mut().for_each(|f| assert!(poll_with(f, Waker::noop()).is_pending()));
+        for f in futures.iter_mut() {
+            assert!(poll_with(f, Waker::noop()).is_pending());
+        }
         drop(held);
-        futures.drain(..).for_each(|f| drop(at_once(f).unwrap()));
+        for f in futures.drain(..) {
+            drop(at_once(f).unwrap());
+        }
     });
     assert!(used.bytes_current <= 512, "{used:?}");
 }

@@ -47,7 +47,7 @@ fn a_thread_times_out_no_earlier_than_asked() {
 }
 
 #[test]
-fn threads_and_tasks_share_one_line() {
+fn threads_and_tasks_share_one_queue() {
     let (gate, order) = (&Gate::new(0), &Mutex::new(Vec::new()));
     thread::scope(|scope| {
         for n in 0..6 {

@@ -30,12 +30,12 @@ fn a_waiter_at_its_keys_cap_holds_nothing_and_blocks_only_that_key() {
 #[test]
 fn keys_that_hold_equally_little_take_turns_however_long_a_backlog() {
     let gate = keyed(0, UNLIMITED);
-    let mut line =
+    let mut queue =
         Vec::from(["a", "a", "a", "a", "b", "b", "c"].map(|k| (k, queue(gate.acquire_for(k)))));
     gate.set_limit(1);
     let mut served = String::new();
-    while let Some(next) = line.iter().position(|(_, waiter)| waiter.is_woken()) {
-        let (key, waiter) = line.remove(next);
+    while let Some(next) = queue.iter().position(|(_, waiter)| waiter.is_woken()) {
+        let (key, waiter) = queue.remove(next);
         drop(waiter.finish().unwrap());
         served.push_str(key);
     }
@@ -73,7 +73,7 @@ fn an_override_is_live_and_zero_pauses_the_key() {
 }
 
 #[test]
-fn a_full_line_sheds_from_the_key_with_the_most_waiters() {
+fn a_full_queue_sheds_from_the_key_with_the_most_waiters() {
     let gate = Gate::builder(0).max_waiting(3).per_key(9).build().unwrap();
     let [old, new] = ["noisy"; 2].map(|key| queue(gate.acquire_for(key)));
     let _others = ["b", "c"].map(|key| queue(gate.acquire_for(key)));
@@ -181,9 +181,9 @@ fn keys_hold_units_in_the_ratio_of_their_shares_and_one_alone_takes_all() {
     gate.set_key_share("idle", u32::MAX);
     let mut waiters =
         Vec::from_iter((0..40).map(|n| gate.acquire_for(["b", "a"][n / 20]).into_future()));
-    waiters.iter_mut().for_each(|waiter| {
+    for waiter in waiters.iter_mut() {
         assert!(crate::support::poll_with(waiter, std::task::Waker::noop()).is_pending())
-    });
+    }
     gate.set_limit(12);
     let held = |key| gate.key_stats().iter().find(|stats| stats.key == key).unwrap().in_use;
     assert_eq!([held("a"), held("b")], [9, 3]);

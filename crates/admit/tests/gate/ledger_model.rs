@@ -135,7 +135,8 @@ fn run(ops: Vec<Op>) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None,
+        ..ProptestConfig::default()
     })]
 
     #[test]

@@ -34,7 +34,7 @@ fn limit_zero_is_a_pause_for_any_weight() {
 }
 
 #[test]
-fn a_shrink_withdraws_the_lowest_then_the_newest_grant_even_into_a_full_line() {
+fn a_shrink_withdraws_the_lowest_then_the_newest_grant_even_into_a_full_queue() {
     let gate = Gate::builder(0).max_waiting(3).build().unwrap();
     let mut low = queue(gate.acquire().priority(Priority::Low));
     let (old, mut new) = (queue(gate.acquire()), queue(gate.acquire()));
@@ -67,7 +67,9 @@ fn limits_are_exact_on_both_sides_of_what_the_word_holds() {
 #[test]
 fn admissions_are_counted_exactly_past_the_words_counter() {
     let gate = Gate::unlimited();
-    (0..100_000).for_each(|_| drop(gate.try_acquire().unwrap()));
+    for _ in 0..100_000 {
+        drop(gate.try_acquire().unwrap());
+    }
     let held: Vec<_> = (0..70_000).map(|_| gate.try_acquire().unwrap()).collect();
     let stats = gate.stats();
     assert_eq!((stats.limit, stats.in_use, stats.admitted), (UNLIMITED, held.len(), 170_000));

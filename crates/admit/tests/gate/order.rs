@@ -1,4 +1,4 @@
-//! The line: order, cancellation and shedding.
+//! The queue: order, cancellation and shedding.
 
 use admit::{Gate, Priority, Reason};
 
@@ -42,7 +42,7 @@ fn a_future_arrives_at_its_first_poll() {
 }
 
 #[test]
-fn a_full_line_sheds_the_lowest_priority_then_the_newest() {
+fn a_full_queue_sheds_the_lowest_priority_then_the_newest() {
     let gate = Gate::builder(0).max_waiting(2).build().unwrap();
     let (old, new) = (queue(gate.acquire()), queue(gate.acquire()));
     let arrival = at_once(gate.acquire()).unwrap_err();
@@ -54,18 +54,18 @@ fn a_full_line_sheds_the_lowest_priority_then_the_newest() {
 }
 
 #[test]
-fn a_long_line_keeps_its_order_through_cancellations_and_reuse() {
+fn a_long_queue_keeps_its_order_through_cancellations_and_reuse() {
     let gate = Gate::new(0);
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut line = Vec::new();
+    let mut waiters = Vec::new();
     for _ in 0..4 {
-        line.extend((0..1000).map(|_| queue(gate.acquire())));
-        line.drain(300..900);
-        line.retain(|_| rng.u8(..10) > 0);
+        waiters.extend((0..1000).map(|_| queue(gate.acquire())));
+        waiters.drain(300..900);
+        waiters.retain(|_| rng.u8(..10) > 0);
     }
-    assert_eq!(gate.stats().waiting, line.len());
+    assert_eq!(gate.stats().waiting, waiters.len());
     gate.set_limit(1);
-    for waiter in line {
+    for waiter in waiters {
         drop(waiter.finish().unwrap());
     }
 }

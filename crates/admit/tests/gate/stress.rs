@@ -1,4 +1,4 @@
-//! Threads and tasks in one line, under resizes and cancellations.
+//! Threads and tasks in one queue, under resizes and cancellations.
 
 use std::{
     sync::{
@@ -111,7 +111,9 @@ fn stress<K: Key>(gate: Gate<K>, to_key: fn(usize) -> K, cap: usize) {
         }
         run.gate.set_limit(CEILING);
     });
-    tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
+    for task in tasks {
+        runtime.block_on(task).unwrap();
+    }
 
     let (stats, books) = (run.gate.stats(), &run.books);
     assert_eq!((stats.in_use, stats.waiting, stats.keys), (0, 0, 0));

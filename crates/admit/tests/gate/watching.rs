@@ -122,7 +122,8 @@ fn stats_and_reasons_have_stable_json() {
     let gate = Gate::new(0);
     assert!(gate.try_acquire().is_err());
     let expected = json!({
-        "limit": 0, "in_use": 0, "waiting": 0, "keys": 0, "admitted": 0, "queued": 0, "cancelled": 0,
+        "limit": 0, "in_use": 0, "waiting": 0, "keys": 0, "admitted": 0, "queued": 0,
+        "cancelled": 0,
         "refused": {
             "closed": 0, "too_large": 0, "no_time": 0, "full": 1, "key_full": 0, "queue_full": 0,
             "timed_out": 0,
@@ -157,10 +158,15 @@ fn priorities_keys_holders_and_a_status_have_stable_json() {
 
     let holder = gate.holders().remove(0);
     let (location, age) = (holder.location.to_string(), holder.age.as_millis() as f64 / 1e3);
-    let expected = json!({"label": "export", "location": location, "weight": 2, "age_seconds": age, "collected": true});
+    let expected = json!({
+        "label": "export", "location": location, "weight": 2, "age_seconds": age, "collected": true
+    });
     assert_eq!(to_value(holder).unwrap(), expected);
 
-    let entry = json!({"ticket": 3, "weight": 1, "key": null, "label": "a", "pid": 9, "host": null, "age_seconds": 1.5});
+    let entry = json!({
+        "ticket": 3, "weight": 1, "key": null, "label": "a", "pid": 9, "host": null,
+        "age_seconds": 1.5
+    });
     let status: Status =
         from_value(json!({"name": "g", "limit": 4, "per_key": null, "holders": [entry]})).unwrap();
     assert_eq!(

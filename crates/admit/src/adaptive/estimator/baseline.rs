@@ -20,8 +20,9 @@ pub(super) struct Baseline {
     /// In seconds.
     pub(super) latency: f64,
     pub(super) proof: Proof,
-    /// The baseline as of the last probe that showed a queue, which other gates may be feeding. While
-    /// there is one, a latency that does not answer to this gate's limit may still be queueing.
+    /// The baseline as of the last probe that showed a queue, which other gates may be feeding.
+    /// While there is one, a latency that does not answer to this gate's limit may still be
+    /// queueing.
     pub(super) under_queue: Option<f64>,
 }
 

@@ -7,7 +7,8 @@ use crate::adaptive::reading::{Precision, Reading};
 const STEPS: [(f64, f64); 3] = [(CROWDS, 2.0), (BURSTS, 1.4), (0.0, 1.15)];
 /// Above this share of the limit, a slow rise in latency may be a queue.
 const NEAR_LIMIT: f64 = 0.6;
-/// A reading of so many samples is sure enough to be kept, so that such a rise comes to look like a jump.
+/// A reading of so many samples is sure enough to be kept, so that such a rise comes to look like a
+/// jump.
 const SETTLED_SAMPLES: f64 = 400.0;
 /// A jump with few kept out may be a run of slow requests, which many samples tell apart.
 const FOR_A_JUMP: Precision = Precision::Exact { most: 600.0 };

@@ -1,6 +1,8 @@
 //! Keeping the limit near the knee, in small steps.
 
-use super::{AIM, BURSTS, CROWDS, Estimator, ROOMY, STRAY, baseline::Proof, probe::Kind};
+use super::{
+    AIM, BURSTS, CROWDS, Estimator, ROOMY, SPARE_REQUESTS, STRAY, baseline::Proof, probe::Kind,
+};
 use crate::adaptive::reading::{JUMP, Precision, Reading};
 
 /// A small step rests on a difference of a few percent.
@@ -8,17 +10,16 @@ pub(super) const PRECISION: Precision = Precision::Exact { most: 2000.0 };
 /// The largest step up, and the same soon after overloads.
 const STEP: f64 = 1.15;
 const WARY_STEP: f64 = 1.015;
-/// The step up with room to spare, where a shared queue forbids a climb: every gate may take it at once.
+/// The step up with room to spare, where a shared queue forbids a climb: every gate may take it at
+/// once.
 const SHARED_STEP: f64 = 1.4;
 /// After so many readings with room to spare, the knee has moved.
 pub(super) const ROOMY_READINGS: u32 = 2;
 /// With nobody kept out, the baseline moves this share of the way to each reading.
 const FOLLOW: f64 = 1.0 / 8.0;
-/// A gate with few requests in progress varies more, and needs a longer queue to keep its share of the
-/// workers busy. For k of them it aims at `SMALL_AIM.0 + SMALL_AIM.1 / sqrt(k)` at least.
+/// A gate with few requests in progress varies more, and needs a longer queue to keep its share of
+/// the workers busy. For k of them it aims at `SMALL_AIM.0 + SMALL_AIM.1 / sqrt(k)` at least.
 const SMALL_AIM: (f64, f64) = (1.1, 0.9);
-/// The requests by which every gate aims higher.
-pub(super) const SPARE_REQUESTS: f64 = 0.5;
 
 impl Estimator {
     pub(super) fn hold(&mut self, reading: Reading) -> f64 {

@@ -1,13 +1,14 @@
 //! Probing together with the other gates that share a backend.
 //!
-//! One gate's cut hardly lowers a latency that many gates cause, so alone it would take their queue for
-//! the baseline. Gates that cut at the same moment act as one, and the wall clock lets them agree on
-//! that moment without a word. A gate that does not join listens for the dip that the others make.
+//! One gate's cut hardly lowers a latency that many gates cause, so alone it would take their queue
+//! for the baseline. Gates that cut at the same moment act as one, and the wall clock lets them
+//! agree on that moment without a word. A gate that does not join listens for the dip that the
+//! others make.
 
 use std::time::{Duration, Instant};
 
 use super::{
-    BURSTS, CROWDS, Estimator, Phase, ROOMY, baseline::Proof, hold::ROOMY_READINGS, overloads,
+    BURSTS, CROWDS, Estimator, Phase, ROOMY, baseline::Proof, hold::ROOMY_READINGS, overload_share,
     probe::Kind,
 };
 use crate::{
@@ -19,20 +20,21 @@ use crate::{
     },
 };
 
-/// The seconds between probe times, if the baseline is a second or less. A probe lasts a few seconds at
-/// most, and costs about a percent of goodput at this rate. Slower work has a multiple that is a power of
-/// two, so that gates which disagree still meet.
+/// The seconds between probe times, if the baseline is a second or less. A probe lasts a few
+/// seconds at most, and costs about a percent of goodput at this rate. Slower work has a multiple
+/// that is a power of two, so that gates which disagree still meet.
 const PERIOD: u64 = 16;
-/// With a baseline above these seconds a probe is long and costly, so a gate that is sure of its baseline,
-/// and seems to be alone, joins only at one in so many probe times.
+/// With a baseline above these seconds a probe is long and costly, so a gate that is sure of its
+/// baseline, and seems to be alone, joins only at one in so many probe times.
 const SLOW_WORK: f64 = 0.2;
 const SLOW_GAP: u64 = 4;
-/// A gate that owes a joint probe joins only if it kept many out or had overloads this recently. Otherwise
-/// no queue can be growing, and a probe would refuse healthy traffic.
+/// A gate that owes a joint probe joins only if it kept many out or had overloads this recently.
+/// Otherwise no queue can be growing, and a probe would refuse healthy traffic.
 const RECENT_STRAIN: Duration = Duration::from_secs(6);
 /// A gate may join in this first part of a period.
 const LATEST_START: u64 = 16;
-/// The turnovers that a joint probe skips at first, since other gates' clocks may be a little behind.
+/// The turnovers that a joint probe skips at first, since other gates' clocks may be a little
+/// behind.
 const SETTLING_TURNOVERS: f64 = 2.0;
 /// A gate with fewer decisions since the last joint probe has too little to compare with.
 const DECISIONS: u32 = 2;
@@ -48,8 +50,9 @@ const SKEW: Duration = Duration::from_millis(100);
 const DIP_SAMPLES: f64 = 10.0;
 const DIP: f64 = 1.2;
 const DIP_ERRORS: f64 = 2.0;
-/// After dips at so many probe times in a row, a listener takes the last for its baseline. One that keeps nobody
-/// out asks for more, since a second without any of the rare slow requests looks like a dip too.
+/// After dips at so many probe times in a row, a listener takes the last for its baseline. One that
+/// keeps nobody out asks for more, since a second without any of the rare slow requests looks like
+/// a dip too.
 const DIPS: u32 = 2;
 const DIPS_IF_IDLE: u32 = 4;
 
@@ -57,8 +60,8 @@ pub(super) struct Joint {
     clock: WallClock,
     /// The second of the wall clock at which the next period begins.
     next_period: u64,
-    /// Whether the baseline is in doubt. It stays so until two joint probes in a row agree on it, because
-    /// one that some gates missed or left early finds too high a baseline.
+    /// Whether the baseline is in doubt. It stays so until two joint probes in a row agree on it,
+    /// because one that some gates missed or left early finds too high a baseline.
     pub(super) is_owed: bool,
     /// Whether latency answered fully to the cuts of its last own probe.
     pub(super) has_been_alone: bool,
@@ -121,21 +124,22 @@ impl Joint {
         let since = &mut self.since_probe;
         since.decisions = since.decisions.saturating_add(1);
         since.was_pressed |= reading.pressure > 0.0;
-        if reading.overload < overloads::MOST {
+        if reading.overload < overload_share::MOST {
             since.lowest_latency = since.lowest_latency.min(reading.at_most());
         }
     }
 
     pub(super) fn note_strain(&mut self, reading: &Reading) {
         if reading.pressure > CROWDS
-            || reading.overload > overloads::FEW && self.suspects_queue(reading)
+            || reading.overload > overload_share::FEW && self.suspects_queue(reading)
         {
             self.strained = Some(reading.end);
         }
     }
 
-    /// Whether a queue may be behind a reading's overloads. Quick ones beside successes that are as quick as
-    /// ever come from a broken route, or from a backend that protects itself, and a probe would only refuse work.
+    /// Whether a queue may be behind a reading's overloads. Quick ones beside successes that are as
+    /// quick as ever come from a broken route, or from a backend that protects itself, and a probe
+    /// would only refuse work.
     fn suspects_queue(&self, reading: &Reading) -> bool {
         reading.has_slow_overloads || reading.latency > JUMP * self.since_probe.lowest_latency
     }
@@ -159,8 +163,11 @@ impl Joint {
         self.since_probe =
             SinceProbe { decisions: 0, lowest_latency: baseline, was_pressed: false };
         if kind == Kind::AgainstOverloads {
-            self.gap =
-                if reading.overload > overloads::SOME { LONGEST_GAP.min(2 * self.gap) } else { 1 };
+            self.gap = if reading.overload > overload_share::SOME {
+                LONGEST_GAP.min(2 * self.gap)
+            } else {
+                1
+            };
         }
         self.flat_probes = if has_fallen { 0 } else { self.flat_probes.saturating_add(1) };
         self.flat_probes >= FLAT_PROBES
@@ -169,7 +176,7 @@ impl Joint {
 
 impl Estimator {
     /// Returns whether `sample` is the first in a second of the wall clock.
-    #[inline(always)]
+    #[inline]
     pub(super) fn follow_clock(&mut self, sample: &Sample) -> bool {
         let second = self.joint.clock.new_second(sample.now);
         match (second, &mut self.joint.listening) {
@@ -206,7 +213,7 @@ impl Estimator {
     }
 
     fn on_probe_time(&mut self, recent: Reading, number: u64) {
-        let is_against_overloads = recent.overload > overloads::SOME
+        let is_against_overloads = recent.overload > overload_share::SOME
             && self.joint.suspects_queue(&recent)
             && number.is_multiple_of(self.joint.gap);
         let kind = if is_against_overloads { Kind::AgainstOverloads } else { Kind::Joint };

@@ -2,8 +2,8 @@
 //!
 //! Below some number of units in use, the *knee*, latency stays at its *baseline*. Above it,
 //! throughput stays and latency grows in proportion. The aim is a little above the knee. Latency
-//! alone cannot tell more queueing from slower work, so when in doubt this cuts the limit and looks:
-//! queueing falls with the cut, and slow work does not.
+//! alone cannot tell more queueing from slower work, so when in doubt this cuts the limit and
+//! looks: queueing falls with the cut, and slow work does not.
 //!
 //! | file        | what it decides                                                    |
 //! |-------------|--------------------------------------------------------------------|
@@ -20,6 +20,7 @@ mod climb;
 mod hold;
 mod joint;
 mod limit;
+mod overload_share;
 mod overloads;
 mod probe;
 
@@ -30,8 +31,8 @@ use super::{
     window::{Sample, Window},
 };
 
-/// The latency to aim for, as a multiple of the baseline. Random arrivals need a short queue to keep
-/// every worker busy.
+/// The latency to aim for, as a multiple of the baseline. Random arrivals need a short queue to
+/// keep every worker busy.
 const AIM: f64 = 1.27;
 /// Under this multiple of the baseline there is room to spare.
 const ROOMY: f64 = 1.12;
@@ -39,15 +40,19 @@ const ROOMY: f64 = 1.12;
 const BURSTS: f64 = 0.03;
 /// Above this share the limit may be far too low.
 const CROWDS: f64 = 0.2;
-/// A limit that has fallen to this share of what the last probe found, or risen as much, needs another.
+/// A limit that has fallen to this share of what the last probe found, or risen as much, needs
+/// another.
 const STRAY: f64 = 0.72;
 /// Latencies, or limits, within this factor of each other count as the same.
 const SAME: f64 = 1.16;
+/// The requests by which every gate aims higher.
+const SPARE_REQUESTS: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 #[expect(clippy::large_enum_variant, reason = "a gate has one, and a box would allocate per probe")]
 enum Phase {
-    /// No knee is known, so the limit doubles while it keeps many out. With the reading to compare with.
+    /// No knee is known, so the limit doubles while it keeps many out. With the reading to compare
+    /// with.
     Climb(Option<Reading>),
     /// Small steps, by latency against the baseline.
     Hold,
@@ -136,9 +141,9 @@ impl Estimator {
         self.window.restart(in_use as f64);
     }
 
-    /// Returns whether the limit may have changed. `lingering` counts the units that have been held far
-    /// longer than work takes, and is called once for each decision.
-    #[inline(always)]
+    /// Returns whether the limit may have changed. `lingering` counts the units that have been held
+    /// far longer than work takes, and is called once for each decision.
+    #[inline]
     pub(super) fn add(&mut self, sample: Sample, lingering: impl FnOnce() -> usize) -> bool {
         let is_new_second = self.follow_clock(&sample);
         let reading = self.window.add(sample, is_new_second).filter(|_| self.bound() > 0);

@@ -2,18 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::{AIM, CROWDS, Estimator, Phase, STRAY, probe::Kind};
+use super::{
+    AIM, CROWDS, Estimator, Phase, STRAY,
+    overload_share::{FEW, MOST, OUTAGE},
+    probe::Kind,
+};
 use crate::adaptive::reading::{JUMP, Reading};
 
-/// Shares of the samples that are overloads: so few that chance explains them; enough to act on together
-/// with other gates; most; and so many that there is next to no success to learn from.
-pub(super) const FEW: f64 = 0.02;
-pub(super) const SOME: f64 = 0.05;
-pub(super) const MOST: f64 = 0.5;
-pub(super) const OUTAGE: f64 = 0.95;
-/// A cut that leaves less than this share of the overloads is having an effect on them.
-pub(super) const FALLING: f64 = 0.7;
-/// Overloads count if they exceed the usual number by so many standard deviations, and by so many more.
+/// Overloads count if they exceed the usual number by so many standard deviations, and by so many
+/// more.
 const DEVIATIONS: f64 = 3.0;
 const MARGIN: f64 = 2.0;
 /// They are acted on after so few samples.
@@ -26,8 +23,8 @@ const STRIKES: u32 = 3;
 const WARY_READINGS: u32 = 10;
 /// A background that has shrunk moves this share of the way to each reading.
 const FOLLOW: f64 = 0.25;
-/// A restart or a failover of the backend is mostly over within this time. Until then, overloads leave at
-/// least `BLIP_FLOOR` of the limit.
+/// A restart or a failover of the backend is mostly over within this time. Until then, overloads
+/// leave at least `BLIP_FLOOR` of the limit.
 const BLIP: Duration = Duration::from_millis(2500);
 const BLIP_FLOOR: f64 = 0.5;
 
@@ -97,7 +94,8 @@ impl Overloads {
 }
 
 impl Estimator {
-    /// The limit while a run of overloads may still be a blip, and when it has turned out to be one.
+    /// The limit while a run of overloads may still be a blip, and when it has turned out to be
+    /// one.
     pub(super) fn ride_out_blip(&mut self, reading: &Reading) -> Option<f64> {
         let (units, is_slow) =
             (self.limit.units, reading.latency > AIM * JUMP * self.baseline.latency);

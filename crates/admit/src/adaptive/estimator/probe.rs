@@ -1,12 +1,13 @@
 //! Cutting the limit until latency stops falling, which shows the baseline and the knee.
 
 use super::{
-    AIM, Estimator, Jump, Phase, ROOMY, SAME, baseline::Proof, hold::SPARE_REQUESTS, overloads,
+    AIM, Estimator, Jump, Phase, ROOMY, SAME, SPARE_REQUESTS, baseline::Proof, overload_share,
 };
 use crate::adaptive::reading::{JUMP, Precision, Reading};
 
-/// The share of the units in use that a cut leaves: usually; at first, if latency is about as expected,
-/// since that is enough to pass the knee; and once throughput has fallen, so that the knee is passed.
+/// The share of the units in use that a cut leaves: usually; at first, if latency is about as
+/// expected, since that is enough to pass the knee; and once throughput has fallen, so that the
+/// knee is passed.
 const CUT: f64 = 0.5;
 const ROUTINE_CUT: f64 = 0.6;
 const LAST_CUT: f64 = 0.7;
@@ -16,27 +17,30 @@ const BELOW_KNEE: f64 = 0.85;
 const FLAT: f64 = 1.08;
 /// A cut that lowers the units in use by less than this factor has not taken hold.
 const REAL_CUT: f64 = 1.2;
-/// Above the knee, latency falls as the cut to the power 1. Another cut follows if it has fallen by more
-/// than this power: to a latency that is known already; in a joint probe, which some gates miss; and otherwise.
+/// Above the knee, latency falls as the cut to the power 1. Another cut follows if it has fallen by
+/// more than this power: to a latency that is known already; in a joint probe, which some gates
+/// miss; and otherwise.
 const POWER_IF_KNOWN: f64 = 0.9;
 const POWER_IF_JOINT: f64 = 0.2;
 const POWER: f64 = 0.4;
-/// A latency that falls by this power of the cut answers to this gate's limit, and hardly to any other's.
+/// A latency that falls by this power of the cut answers to this gate's limit, and hardly to any
+/// other's.
 const POWER_IF_ALONE: f64 = 0.7;
-/// In a joint probe one flat step may be noise, or another gate that has left early. If the steps take no
-/// more than these seconds, it is cheap to ask for a second.
+/// In a joint probe one flat step may be noise, or another gate that has left early. If the steps
+/// take no more than these seconds, it is cheap to ask for a second.
 const QUICK_STEP: f64 = 1.5;
 /// The error that the test against a known baseline allows for by itself.
 const USUAL_ERROR: f64 = 0.03;
 /// The standard errors by which latency must have fallen to show a queue.
 const FALL_ERRORS: f64 = 2.0;
-/// A baseline that is confirmed moves towards the new reading by its samples' share of `CONFIRMING_SAMPLES`, within these bounds.
+/// A baseline that is confirmed moves towards the new reading by its samples' share of
+/// `CONFIRMING_SAMPLES`, within these bounds.
 const CONFIRMING_SHARE: (f64, f64) = (0.25, 0.5);
 const CONFIRMING_SAMPLES: f64 = 200.0;
 /// A step of a probe needs this, unless a rough reading leaves no doubt.
 const PRECISION: Precision = Precision::Exact { most: 1000.0 };
-/// Gates must take the steps of a joint probe together, so each makes do with few samples: this many with
-/// at most this error, or fewer still if they match the baseline.
+/// Gates must take the steps of a joint probe together, so each makes do with few samples: this
+/// many with at most this error, or fewer still if they match the baseline.
 const JOINT_SAMPLES: (f64, f64) = (20.0, 0.15);
 const JOINT_SAMPLES_IF_KNOWN: (f64, f64) = (8.0, 0.2);
 
@@ -53,7 +57,8 @@ pub(super) enum Kind {
 #[derive(Clone, Copy)]
 pub(super) struct Probe {
     pub(super) kind: Kind,
-    /// The limit and the reading before the first cut, and whether that can be compared with others.
+    /// The limit and the reading before the first cut, and whether that can be compared with
+    /// others.
     pub(super) from: f64,
     first: Reading,
     is_first_comparable: bool,
@@ -157,7 +162,8 @@ impl Estimator {
         !self.overloads.are_in(reading) && self.window.is_steady(reading)
     }
 
-    /// A baseline that this gate found alone proves nothing in a joint probe, which is there to check it.
+    /// A baseline that this gate found alone proves nothing in a joint probe, which is there to
+    /// check it.
     fn is_known(&self, latency: f64, error: f64, probe: &Probe) -> bool {
         self.baseline.is_verified()
             && self.baseline.is_near(latency, error)
@@ -186,11 +192,11 @@ impl Estimator {
         };
         let (may_cut, is_overloaded) = (!self.limit.is_at_floor(), self.overloads.are_in(reading));
         let sheds_overloads =
-            is_overloaded && reading.overload < overloads::FALLING * last.overload;
+            is_overloaded && reading.overload < overload_share::FALLING * last.overload;
         // Overloads that are still there at the floor are a background, such as one broken route.
-        let is_failing = is_overloaded && reading.overload > overloads::MOST
-            || probe.kind == Kind::AgainstOverloads && reading.overload > overloads::FEW;
-        reading.overload > overloads::OUTAGE
+        let is_failing = is_overloaded && reading.overload > overload_share::MOST
+            || probe.kind == Kind::AgainstOverloads && reading.overload > overload_share::FEW;
+        reading.overload > overload_share::OUTAGE
             || (is_failing && may_cut)
             || (cut > REAL_CUT && (falls && may_cut || sheds_overloads))
     }

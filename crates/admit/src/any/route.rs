@@ -1,0 +1,97 @@
+//! Where a request goes: to an in-process gate, or to a node.
+
+use std::{fmt, sync::Arc};
+
+use super::{
+    Answer, AnyAcquire, AnyPermit, GateId,
+    ask::{Ask, Part},
+    node::Node,
+    permit::Parts,
+};
+use crate::{Gate, Key, Request};
+
+/// The inside of an [`AnyGate`](crate::AnyGate).
+#[derive(Clone)]
+pub(super) enum Route {
+    Plain(Gate),
+    Keyed(Gate<String>),
+    Node(Arc<Node<Route>>),
+}
+
+impl Route {
+    #[inline(always)]
+    pub(super) fn start(self, mut ask: Ask) -> AnyAcquire {
+        let (is_blocking, no_wait) = (ask.is_blocking, ask.terms.no_wait);
+        if ask.held.as_ref().is_some_and(|held| held.contains(&self.id())) {
+            let nothing = AnyPermit::of_node(self.id(), ask.terms.weight, Parts::default());
+            return AnyAcquire::boxed(std::future::ready(Ok(nothing)));
+        }
+        match self {
+            Self::Plain(gate) => AnyAcquire::plain(ask.in_process(gate, ()), is_blocking, no_wait),
+            Self::Keyed(gate) => {
+                let key = ask.take_key();
+                AnyAcquire::keyed(ask.in_process(gate, key), is_blocking, no_wait)
+            }
+            Self::Node(node) => AnyAcquire::boxed(node.acquire(ask)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn block(self, mut ask: Ask) -> Answer {
+        #[inline(always)]
+        fn finish<K: Key>(request: Request<'static, K>, no_wait: bool) -> Answer {
+            Ok(if no_wait { request.now() } else { request.blocking() }?.into())
+        }
+        let no_wait = ask.terms.no_wait;
+        match self {
+            Self::Plain(gate) => finish(ask.in_process(gate, ()), no_wait),
+            Self::Keyed(gate) => {
+                let key = ask.take_key();
+                finish(ask.in_process(gate, key), no_wait)
+            }
+            Self::Node(node) => node.acquire_blocking(ask),
+        }
+    }
+
+    pub(super) fn list_gates(&self) -> Vec<GateId> {
+        let inner = if let Self::Node(node) = self { node.inner() } else { Vec::new() };
+        [self.id()].into_iter().chain(inner.into_iter().flat_map(Self::list_gates)).collect()
+    }
+
+    fn id(&self) -> GateId {
+        match self {
+            Self::Plain(gate) => GateId::of(gate),
+            Self::Keyed(gate) => GateId::of(gate),
+            Self::Node(node) => node.id,
+        }
+    }
+}
+
+impl Part for Route {
+    fn acquire(&self, ask: Ask) -> AnyAcquire {
+        self.clone().start(ask)
+    }
+
+    fn acquire_blocking(&self, ask: Ask) -> Answer {
+        self.clone().block(ask)
+    }
+
+    #[cfg(feature = "metrics")]
+    fn last_limit(&self) -> Option<usize> {
+        match self {
+            Self::Plain(gate) => Some(gate.limit()),
+            Self::Keyed(gate) => Some(gate.limit()),
+            Self::Node(node) => node.last_limit(),
+        }
+    }
+}
+
+impl fmt::Debug for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain(gate) => gate.fmt(f),
+            Self::Keyed(gate) => gate.fmt(f),
+            Self::Node(node) => node.kind.fmt(f),
+        }
+    }
+}

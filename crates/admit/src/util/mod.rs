@@ -1,0 +1,12 @@
+//! Tools that know nothing of gates.
+
+mod arena;
+mod batch;
+mod callbacks;
+pub(crate) mod sync;
+
+pub use self::callbacks::contain;
+pub(crate) use self::{
+    arena::{Arena, Id},
+    batch::Batch,
+};
