@@ -7,11 +7,16 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use admit::scope::{Change, Open, check_name};
+use admit::scope::{Change, Open, Settings, check_name};
 
 use crate::{
-    Failure, HostGate, HostStore, failure::io_failure, gate_path::GatePath, root,
-    settings::Settings,
+    Failure, HostGate, HostStore,
+    disk::{
+        path::GatePath,
+        root,
+        settings::{self, Stored},
+    },
+    sys::failure::io_failure,
 };
 
 /// How to find or create a gate, from [`HostGate::builder`].
@@ -55,7 +60,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If the name, a setting or the directory is not allowed, or there is no such gate and no limit was given.
+    /// If the name, a setting or the directory is not allowed, or there is no such gate and no
+    /// limit was given.
     pub fn build(self) -> Result<HostGate, Failure> {
         check_name(&self.name)?;
         let initial = Settings::initial(&self.asked)?;
@@ -63,7 +69,7 @@ impl Builder {
         let gate = GatePath::new(self.name, dir.clone());
         // A cleaner of old files may leave an empty directory, which is as good as none.
         let is_vacant = || fs::read_dir(&gate.path).map(|mut names| names.next().is_none());
-        let mut stored = gate.peek_settings().ok().flatten();
+        let mut stored = settings::peek(&gate).ok().flatten();
         match (stored.as_ref().map_or_else(is_vacant, |_| Ok(false)), initial) {
             // If the settings cannot be read, the first call says why.
             (Ok(false), _) => root::check_local(&dir)?,
@@ -71,19 +77,21 @@ impl Builder {
                 return Err(io_failure("read", &gate.path, error));
             }
             (_, None) => return Err(gate.not_found()),
-            (_, Some(settings)) => {
+            (_, Some(initial)) => {
                 let root = root::create(&dir)?;
                 root::check_local(&dir)?;
-                gate.create(&settings, &root)
+                gate.create(&settings::to_text(&initial), &root)
                     .map_err(|error| io_failure("create", &gate.path, error))?;
-                stored = gate.peek_settings().ok().flatten();
+                stored = settings::peek(&gate).ok().flatten();
             }
         }
-        let warning = stored.and_then(|stored| {
-            gate.last_limit.store(stored.limit, Relaxed);
-            stored.warning(&gate.name, &self.asked)
+        let warning = stored.and_then(|Stored { settings, .. }| {
+            gate.last_limit.store(settings.limit, Relaxed);
+            settings.warning(&gate.name, &self.asked)
         });
-        warning.iter().for_each(|warning| log::warn!("{warning}"));
+        if let Some(warning) = &warning {
+            log::warn!("{warning}");
+        }
         Ok(HostGate::from_store(HostStore { gate: Arc::new(gate), warning }))
     }
 }

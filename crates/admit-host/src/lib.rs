@@ -1,7 +1,7 @@
 //! One limit for the unrelated processes of a host, with no daemon.
 //!
-//! A [`HostGate`] is a directory. Any process that can write to it may hold a permit, wait in line
-//! or change the limit. A process that dies, however it dies, gives up its place at once.
+//! A [`HostGate`] is a directory. Any process that can write to it may hold a permit, wait in the
+//! queue or change the limit. A process that dies, however it dies, gives up its place at once.
 //!
 //! ```
 //! # let dir = tempfile::tempdir()?;
@@ -11,18 +11,20 @@
 //! let gate = HostGate::builder("builds").limit(4).dir(dir.path()).build()?;
 //! let permit = gate.acquire().timeout(Duration::from_secs(30)).label("docs").blocking()?;
 //!
-//! // The child keeps the slot even if this process is killed.
+//! // The child keeps the permit even if this process is killed.
 //! permit.spawn(Command::new("true"))?.wait()?;
 //! drop(permit);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A `HostGate` converts into an [`admit::AnyGate`], for code that should work with a gate of any scope.
+//! A `HostGate` converts into an [`admit::AnyGate`], for code that should work with a gate of any
+//! scope.
 //!
 //! # Errors and status
 //!
 //! [`Error`] keeps a refusal apart from a [`Failure`]. Those two, [`FailureKind`], [`Status`],
-//! [`Entry`] and [`Drain`] are the same types that `admit-redis` has, so one piece of code serves both.
+//! [`Entry`] and [`Drain`] are the same types that `admit-redis` has, so one piece of code serves
+//! both.
 //!
 //! ```
 //! # let dir = tempfile::tempdir()?;
@@ -44,47 +46,26 @@
 //!
 //! # Other systems
 //!
-//! This crate builds on Linux alone, and needs kernel 5.3 or later and `/proc`. It relies on `epoll`
-//! reporting that a named pipe has lost its last reader.
+//! This crate builds on Linux alone, and needs kernel 5.3 or later and `/proc`. It relies on
+//! `epoll` reporting that a named pipe has lost its last reader.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("admit-host supports Linux only; `admit` and `admit-redis` do not depend on it");
 
-mod acquire;
+// From the bottom up, each of which uses only those before it: `sys`, `disk`, `lock`, `queue`,
+// `store` and `builder`.
 mod builder;
-mod change;
-mod failure;
-mod gate_dir;
-mod gate_path;
-mod index;
-mod linux;
-mod listing;
+mod disk;
 mod lock;
-mod lock_file;
-#[cfg(test)]
-mod model;
-mod note;
-mod owned_ticket;
-mod ownership;
-mod permit;
-mod pipe;
-mod plan;
-mod root;
-mod settings;
-mod slots;
-mod status;
+mod queue;
 mod store;
-mod threads;
-mod ticket;
-mod transaction;
-mod waiter;
-mod watch;
+mod sys;
 
 #[doc(inline)]
 pub use admit::scope::{Drain, Drained, Entry, Error, Failure, FailureKind, Status};
 pub use admit::{KeySettings, Priority, Reason, Refusal, Stats, UNLIMITED};
 
-pub use self::{builder::Builder, permit::Permit, root::find_dir, store::HostStore};
+pub use self::{builder::Builder, disk::root::find_dir, queue::permit::Permit, store::HostStore};
 
 /// Bounds how many units of work run at once, among all the processes that use its name.
 ///
@@ -119,14 +100,14 @@ pub type Request = admit::scope::Request<HostStore, admit::scope::Immediate>;
 
 /// The future of an awaited [`Request`], on any executor.
 ///
-/// It never waits on the executor's thread. If the gate's lock is free, the first poll asks the gate,
-/// which takes about as long as creating two files. Any waiting is done on one background thread that
-/// all requests share, which takes the permit when its turn comes. A request that waits keeps three
-/// file descriptors open.
+/// It never waits on the executor's thread. If the gate's lock is free, the first poll asks the
+/// gate, which takes about as long as creating two files. Any waiting is done on one background
+/// thread that all requests share, which takes the permit when its turn comes. A request that waits
+/// keeps three file descriptors open.
 ///
 /// # Cancel safety
 ///
-/// Dropping it gives up its place in line, or a permit that it has not yet returned.
+/// Dropping it gives up its place in the queue, or a permit that it has not yet returned.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;

@@ -12,16 +12,15 @@ use admit::scope::{Call, Change, Detail, List, Store, Terms, Timeout, check_name
 
 use crate::{
     Error, Failure, Permit, Status,
-    acquire::Acquire,
-    failure::io_failure,
-    gate_dir::LOCK,
-    gate_path::GatePath,
+    disk::{dir::LOCK, listing::Listing, path::GatePath, pipe, root, settings},
     lock::{LOCK_TIMEOUT, lock, lock_timeout},
-    pipe::{self, Life},
-    root, status,
-    ticket::Ticket,
-    transaction::{Probe, Transaction},
-    waiter::Waiter,
+    queue::{
+        acquire::acquire,
+        status,
+        transaction::{Probe, Transaction},
+        waiter::Waiter,
+    },
+    sys::failure::io_failure,
 };
 
 /// The directory in which a [`HostGate`](crate::HostGate) keeps its settings and its queue.
@@ -64,7 +63,7 @@ impl Store for HostStore {
     type Permit = Permit;
 
     async fn acquire(&self, terms: Terms) -> Result<Permit, Error> {
-        Acquire::new(Arc::clone(&self.gate), terms).await
+        acquire(Waiter::new(Arc::clone(&self.gate), terms)?).await
     }
 
     fn acquire_blocking(&self, terms: Terms) -> Result<Permit, Error> {
@@ -80,44 +79,24 @@ impl Store for HostStore {
     }
 
     async fn evict(&self, ticket: u64, force: bool, timeout: Timeout) -> Result<bool, Failure> {
-        let mut transaction = self.transaction(timeout)?;
-        let found = transaction.index.get(ticket).map(Ticket::into_owned);
-        let is_alive =
-            |ticket: &Ticket<'_>| matches!(pipe::probe(transaction.dir(), ticket), Life::Alive(_));
-        let Some(ticket) = found.filter(is_alive) else { return Ok(false) };
-        if ticket.held && !force {
-            let pid =
-                crate::note::Note::read(transaction.dir(), &ticket).and_then(|n| n.pid_to_stop());
-            let stop = pid.map_or("its process".into(), |pid| format!("it with `kill {pid}`"));
-            let message = format!(
-                "ticket {} of {:?} still runs, and would go on uncounted; stop {stop}",
-                ticket.number,
-                self.name()
-            );
-            return Err(Failure::new(crate::FailureKind::InUse, message));
-        }
-        if !ticket.held {
-            transaction.header.stats.cancelled += 1;
-            pipe::wake(transaction.dir(), &ticket);
-        }
-        transaction.remove(&ticket).map(|()| true)
+        self.transaction(timeout)?.evict(ticket, force)
     }
 
     async fn remove(&self, timeout: Timeout) -> Result<(), Failure> {
         let dir = self.gate.open()?;
-        self.gate.peek_settings()?;
+        // This fails for a newer format, which must be left alone.
+        settings::peek(&self.gate)?;
         self.gate.check_own(&dir)?;
         // A gate that has lost its lock file needs one. If this fails, taking the lock says why.
         let _ = dir.create_file(LOCK, "");
-        let mut transaction =
-            Transaction::salvage(&self.gate, lock(&self.gate, patience(timeout))?)?;
-        transaction.settle(None, Probe::Everyone, &[])?;
-        if transaction.index.len() > 0 {
+        let lock = lock(&self.gate, patience(timeout))?;
+        // A newer version may have migrated it meanwhile.
+        settings::peek(&self.gate)?;
+        let listed = Listing::read(&self.gate, &lock.dir)?.index;
+        if listed.iter().any(|ticket| pipe::is_alive(&lock.dir, &ticket)) {
             return Err(Failure::not_empty(self.name()));
         }
-        self.gate
-            .remove(transaction.dir())
-            .map_err(|error| io_failure("remove", self.path(), error))
+        self.gate.remove(&lock.dir).map_err(|error| io_failure("remove", self.path(), error))
     }
 
     fn may_block(&self) -> bool {

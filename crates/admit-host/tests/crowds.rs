@@ -12,10 +12,7 @@ use admit_host::{Acquire, HostGate, MAX_TICKETS, Permit, Reason};
 use admit_testkit::until;
 use nix::{
     fcntl::{Flock, FlockArg},
-    sys::{
-        resource::{Resource, getrlimit, setrlimit},
-        stat::Mode,
-    },
+    sys::resource::{Resource, getrlimit, setrlimit},
 };
 
 /// The tests count the threads of this process and share its descriptors, so they take turns.
@@ -95,7 +92,7 @@ fn a_gate_refuses_more_than_its_largest_number_of_tickets() {
 }
 
 #[test]
-fn a_long_line_passes_over_keys_at_their_cap() {
+fn a_long_queue_passes_over_keys_at_their_cap() {
     let (gate, _kept) = gate(2);
     gate.set_per_key(1).unwrap();
     let _holder = gate.acquire_for("a").now().unwrap();
@@ -104,29 +101,6 @@ fn a_long_line_passes_over_keys_at_their_cap() {
     let next = start(gate.acquire_for("c"));
     drop(other);
     assert_eq!(smol::block_on(next).unwrap().ticket(), 303);
-}
-
-/// The first release knows of no index. It changes the directory and the first ten words of `lock`.
-#[test]
-fn the_index_follows_a_client_that_knows_nothing_of_it() {
-    let (gate, _kept) = gate(101);
-    let _holders = hold(&gate, 100);
-    let path = |name: &str| gate.path().join(name);
-    let lock = File::options().write(true).open(path("lock")).unwrap();
-    let set_word =
-        |index: u64, value: u64| lock.write_all_at(&value.to_le_bytes(), 8 * index).unwrap();
-    let counts = || gate.stats().map(|stats| (stats.in_use, stats.waiting)).unwrap();
-
-    set_word(0, 101);
-    nix::unistd::mkfifo(&path("101-2.wait"), Mode::S_IRWXU).unwrap();
-    let _pipe = File::options().read(true).write(true).open(path("101-2.wait")).unwrap();
-    assert_eq!(counts(), (100, 1));
-    fs::rename(path("101-2.wait"), path("101-2.held")).unwrap();
-    set_word(1, 101);
-    assert_eq!(counts(), (102, 0));
-    fs::remove_file(path("101-2.held")).unwrap();
-    assert_eq!(gate.try_acquire().unwrap().ticket(), 102);
-    assert_eq!(gate.stats().unwrap().cancelled, 0);
 }
 
 #[test]
@@ -141,17 +115,4 @@ fn an_index_that_is_cut_short_or_overwritten_is_rebuilt() {
         lock.set_len(at).unwrap();
         assert_eq!(gate.try_acquire().unwrap_err().refusal().unwrap().reason(), Reason::Full);
     }
-}
-
-#[test]
-fn a_slot_that_the_first_release_frees_among_many_holders_is_taken_at_once() {
-    let (gate, _kept) = gate(1000);
-    let (_holders, mut waiter) = (hold(&gate, 1000), start(gate.acquire()));
-    // By now it has a descriptor for each. This pipe stays open, as if a daemon had it.
-    until(|| fs::read_dir("/proc/self/fd").unwrap().count() > 2000);
-    fs::remove_file(gate.path().join("500-1.held")).unwrap();
-    fs::write(gate.path().join("1001-1.wait"), "!").unwrap();
-    let is_admitted =
-        || Pin::new(&mut waiter).poll(&mut Context::from_waker(Waker::noop())).is_ready();
-    assert!(admit_testkit::within(std::time::Duration::from_secs(4), is_admitted));
 }

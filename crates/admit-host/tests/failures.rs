@@ -16,9 +16,9 @@ fn a_builder_whose_settings_differ_from_the_stored_ones_gets_a_warning() {
     );
     assert_eq!(
         warning(builder().limit(9).per_key(1)).unwrap(),
-        "the gate \"g\" keeps its stored limit of 4, not the builder's 9 (to change it, call `set_limit`), \
-         and keeps its stored cap for each key of unlimited, not the builder's 1 (to change it, call \
-         `set_per_key`)"
+        "the gate \"g\" keeps its stored limit of 4, not the builder's 9 (to change it, call \
+         `set_limit`), and keeps its stored cap for each key of unlimited, not the builder's 1 \
+         (to change it, call `set_per_key`)"
     );
 }
 

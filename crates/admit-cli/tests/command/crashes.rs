@@ -3,6 +3,7 @@
 use std::{
     fs,
     os::unix::process::CommandExt,
+    path::Path,
     process::{Command, Stdio},
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     thread,
@@ -13,9 +14,10 @@ use nix::{
     sys::{
         ptrace,
         signal::{Signal, kill},
+        stat::Mode,
         wait::{WaitStatus, waitpid},
     },
-    unistd::Pid,
+    unistd::{Pid, mkfifo},
 };
 
 use crate::{
@@ -129,10 +131,10 @@ fn a_resizer_may_die_at_any_step() {
     });
 }
 
-/// The victim has a priority, is admitted to a fair gate with slots, and releases. The waiter that came
-/// before it, and that it has passed, must then get the same slot.
+/// The victim has a priority, is admitted to a fair gate with slots, and releases. The waiter that
+/// came before it, and that it has passed, must then get the same slot.
 #[test]
-fn a_waiter_that_passes_another_in_format_2_may_die_at_any_step() {
+fn a_waiter_that_passes_another_may_die_at_any_step() {
     at_every_step(|step, site| {
         let (gate, dead) = (site.gate(1), AtomicBool::new(false));
         gate.set_slots(["only"]).and_then(|()| gate.set_fair(true)).unwrap();
@@ -159,19 +161,15 @@ fn a_waiter_that_passes_another_in_format_2_may_die_at_any_step() {
 }
 
 #[test]
-fn an_upgrade_may_die_at_any_step() {
+fn a_change_of_several_settings_may_die_at_any_step() {
     at_every_step(|step, site| {
         let gate = site.gate(1);
         let (mut holder, _) = site.hold("g");
         let mut waiter = site.queue("g", "echo in $ADMIT_SLOTS; exec cat");
         let killed = kill_at(step, site.admit("limit g --slots a,b --fair"));
         let seen = gate.glance().unwrap();
-        if seen.format == 1 {
-            assert_eq!(
-                (seen.stats.limit, seen.fair, seen.slots.len()),
-                (1, false, 0),
-                "step {step}"
-            );
+        if !seen.fair {
+            assert_eq!((seen.stats.limit, seen.slots.len()), (1, 0), "step {step}");
             site.expect(0, "limit g --slots a,b --fair");
         }
         assert_eq!(waiter.line(), "in a", "step {step}");
@@ -186,8 +184,49 @@ fn an_upgrade_may_die_at_any_step() {
     });
 }
 
-/// The kernel keeps the books: a job locks as many of six files as it weighs, or reports an overlap.
-/// It also takes over descriptors 3 to 9, among which is the one that it inherited from the gate.
+/// Copies a gate that an older command wrote, as it is once that command's jobs have been killed.
+fn plant_older_gate(site: &Site, fixture: &str) {
+    let fixture = Path::new("../admit-host/tests").join(fixture);
+    let dir = site.path("gates/g");
+    fs::create_dir_all(&dir).unwrap();
+    for name in fs::read_dir(&fixture).unwrap().map(|file| file.unwrap().file_name()) {
+        if name != "pipes" && name != "status.json" {
+            fs::copy(fixture.join(&name), dir.join(&name)).unwrap();
+        }
+    }
+    for name in fs::read_to_string(fixture.join("pipes")).unwrap().lines() {
+        mkfifo(&dir.join(name), Mode::S_IRWXU).unwrap();
+    }
+}
+
+#[test]
+fn a_migration_may_die_at_any_step() {
+    for fixture in ["written-by-39c8937", "written-by-daf61e2"] {
+        at_every_step(|step, site| {
+            plant_older_gate(site, fixture);
+            let gate = site.gate(1);
+            let old = gate.status().unwrap();
+            let killed = kill_at(step, site.admit("open g"));
+            let seen = gate.status().unwrap();
+            assert!(seen.format == 3 || killed && seen.format == old.format, "step {step}");
+            assert_eq!(seen.settings(), old.settings(), "step {step}");
+            // Any call that is killed while it clears away dead waiters may fail to count them.
+            let mut stats = seen.stats;
+            stats.cancelled += if killed { old.stats.cancelled - stats.cancelled } else { 0 };
+            assert_eq!(stats, old.stats, "step {step}");
+
+            let all = gate.acquire().weight(old.stats.limit).now().unwrap();
+            assert_eq!((all.slots(), all.ticket() > 6), (&*old.slots, true), "step {step}");
+            assert!(gate.try_acquire().is_err(), "step {step}");
+            assert_eq!(gate.status().unwrap().format, 3, "step {step}");
+            killed
+        });
+    }
+}
+
+/// The kernel keeps the books: a job locks as many of six files as it weighs, or reports an
+/// overlap. It also takes over descriptors 3 to 9, among which is the one that it inherited from
+/// the gate.
 const WEIGHED_JOB: &str = r#"
     exec 3>mutex 4>s4 5>s5 6>s6 7>s7 8>s8 9>s9
     flock 3; got=0
@@ -199,7 +238,7 @@ const WEIGHED_JOB: &str = r#"
 
 /// `ADMIT_TEST_JOBS` chooses a longer run.
 #[test]
-fn weighted_jobs_under_random_kills_never_pass_the_limit_or_lose_a_slot() {
+fn weighted_jobs_under_random_kills_never_pass_the_limit_or_lose_a_unit() {
     let jobs = std::env::var("ADMIT_TEST_JOBS").map_or(200, |jobs| jobs.parse().unwrap());
     let (site, next, kills) = (Site::new(), AtomicUsize::new(0), AtomicUsize::new(0));
     let gate = site.gate(6);
@@ -223,7 +262,11 @@ fn weighted_jobs_under_random_kills_never_pass_the_limit_or_lose_a_slot() {
             assert!(wrapper.wait().unwrap().success() || fate != "lives");
         }
     };
-    thread::scope(|scope| (0..10).for_each(|_| _ = scope.spawn(worker)));
+    thread::scope(|scope| {
+        for _ in 0..10 {
+            scope.spawn(worker);
+        }
+    });
     drop(gate.acquire().weight(6).timeout(PROMPTLY).blocking().unwrap());
     println!("{jobs} jobs, {kills:?} wrappers killed: {}", gate.stats().unwrap());
     assert!(!site.path("overlap").exists() && kills.into_inner() > jobs / 10);

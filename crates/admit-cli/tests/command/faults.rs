@@ -46,7 +46,7 @@ fn stale_files_and_reused_pids_block_nobody_and_nobody_is_signalled() {
     site.expect(0, "limit g 2");
     assert_eq!(fs::read_dir(site.path("gates/g")).unwrap().count(), 2);
 
-    // The same record, in this boot and with the right start time, does hold a slot.
+    // The same record, in this boot and with the right start time, does hold a permit.
     plant(&site, "9-2.held", &format!("label \x1b[2J\njob {} {stat}", boot.trim()));
     site.expect(75, "run g --no-wait -- true");
     assert!(site.expect(0, "status").contains("?[2J"));
@@ -55,7 +55,7 @@ fn stale_files_and_reused_pids_block_nobody_and_nobody_is_signalled() {
 }
 
 #[test]
-fn a_job_keeps_its_slot_when_its_wrapper_is_killed_even_with_its_descriptors_closed() {
+fn a_job_keeps_its_permit_when_its_wrapper_is_killed_even_with_its_descriptors_closed() {
     let site = Site::new();
     let close_all = "for fd in 3 4 5 6 7 8 9 10 11 12 13 14 15; do eval \"exec $fd>&-\"; done;";
     for prelude in ["", close_all] {
@@ -73,7 +73,7 @@ fn a_job_keeps_its_slot_when_its_wrapper_is_killed_even_with_its_descriptors_clo
 }
 
 #[test]
-fn a_daemon_that_a_job_leaves_behind_keeps_no_slot() {
+fn a_daemon_that_a_job_leaves_behind_keeps_no_permit() {
     let site = Site::new();
     let mut wrapper = start(site.script("g -j1", "sleep 60 >/dev/null & echo $!; read line"));
     let daemon = nix::unistd::Pid::from_raw(wrapper.line().parse().unwrap());
@@ -120,10 +120,16 @@ fn remove_racing_with_run_never_yields_two_holders() {
 #[test]
 fn a_damaged_or_newer_gate_admits_nobody() {
     let site = Site::new();
-    let good = "admit-host 1\nlimit 12\nper_key unlimited\nclosed false\n";
-    for damaged in
-        ["", "\0\0\0\0", &good[..20], &good.replace("12", "-1"), &good.replace("false", "no")]
-    {
+    let old = "admit-host 1\nlimit 12\nper_key unlimited\nclosed false\n";
+    let new = fs::read_to_string(site.gate(1).path().join("settings")).unwrap();
+    for damaged in [
+        "",
+        "\0\0\0\0",
+        &old[..20],
+        &old.replace("12", "-1"),
+        &old.replace("false", "no"),
+        &new.replace("limit\t1", "limit\t9"),
+    ] {
         site.gate(1);
         fs::write(site.path("gates/g/settings"), damaged).unwrap();
         assert!(site.expect(125, "run g -j1 -- touch ran").contains("damaged"));
@@ -133,7 +139,7 @@ fn a_damaged_or_newer_gate_admits_nobody() {
     plant(&site, "7-x.held", "");
     assert!(site.expect(125, "run g -- touch ran").contains("\"7-x.held\" is no ticket"));
 
-    fs::write(site.path("gates/g/settings"), "admit-host 3\nwho knows\n").unwrap();
+    fs::write(site.path("gates/g/settings"), "admit-host 4\nwho knows\n").unwrap();
     site.expect(0, "limit other 1");
     for words in ["run g -j1 -- touch ran", "limit g 3", "remove g", "status"] {
         assert!(site.expect(125, words).contains("newer than this admit"));
@@ -179,7 +185,8 @@ fn files_in_a_group_writable_directory_are_group_writable_whatever_the_umask() {
     fs::create_dir(site.path("gates")).unwrap();
     fs::set_permissions(site.path("gates"), fs::Permissions::from_mode(0o2770)).unwrap();
     let script = format!(
-        "umask 077; {ADMIT} limit g 1; {ADMIT} limit g 2; {ADMIT} run g -- sh -c 'stat -c %a gates/g gates/g/*'"
+        "umask 077; {ADMIT} limit g 1; {ADMIT} limit g 2; \
+         {ADMIT} run g -- sh -c 'stat -c %a gates/g gates/g/*'"
     );
     let created = format!("admit: created the gate g in {}\n", site.path("gates").display());
     let text = expect(0, site.command("sh").args(["-c", &script]));
@@ -259,7 +266,8 @@ fn a_close_or_a_shrink_refuses_a_waiter_even_if_it_is_undone_before_the_waiter_l
         let (mut waiter, before) =
             (site.queue("g --key a --weight 2", "true"), gate.stats().unwrap());
         waiter.stop();
-        [true, false].into_iter().for_each(change);
+        change(true);
+        change(false);
         assert_eq!(gate.stats().unwrap().waiting, 0);
         waiter.signal(Signal::SIGCONT);
         assert_eq!(waiter.finish(), Some(75));

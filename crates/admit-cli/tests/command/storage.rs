@@ -8,13 +8,6 @@ use nix::{sys::stat::Mode, unistd::mkfifo};
 
 use crate::support::{ADMIT, Site, start, until};
 
-/// A gate in format 2, which always stores its index.
-fn indexed(site: &Site, limit: usize) -> HostGate {
-    let gate = site.gate(limit);
-    gate.upgrade().unwrap();
-    gate
-}
-
 /// Leaves the pipe of a ticket whose owner has died.
 fn plant(gate: &HostGate, name: &str) {
     mkfifo(&gate.path().join(name), Mode::S_IRWXU).unwrap();
@@ -25,7 +18,7 @@ fn a_waiter_whose_writes_fail_never_runs_uncounted() {
     let mut runs = 0;
     for first_failure in 1..=12 {
         let site = Site::new();
-        let gate = indexed(&site, 1);
+        let gate = site.gate(1);
         let holder = gate.try_acquire().unwrap();
         let mut command = site.command("strace");
         command.args(["-o", "/dev/null", "-e"]);
@@ -84,6 +77,8 @@ fn dead_tickets_do_not_count_towards_the_most_that_a_gate_has() {
     for number in 3..=MAX_TICKETS {
         plant(&gate, &format!("{number}-1.wait"));
     }
+    // The stored index does not know the planted tickets.
+    fs::File::options().write(true).open(gate.path().join("lock")).unwrap().set_len(88).unwrap();
     // The last one lives, so an arrival has no reason to look further ahead.
     let last = gate.path().join(format!("{MAX_TICKETS}-1.wait"));
     let _last = fs::File::options().read(true).write(true).open(last).unwrap();
@@ -109,7 +104,7 @@ fn cut_power(gate: &HostGate, names: &[&str]) {
 fn tickets_that_the_index_lost_in_a_power_cut_are_cleared_away() {
     for names in [&["2-1.held", "2.note", "3.note"][..], &["2-1.held"], &["2-5.held", "3-1.wait"]] {
         let site = Site::new();
-        let gate = indexed(&site, 1);
+        let gate = site.gate(1);
         cut_power(&gate, names);
         let permit = gate.try_acquire().unwrap();
         assert!(gate.try_acquire().is_err());
@@ -121,7 +116,7 @@ fn tickets_that_the_index_lost_in_a_power_cut_are_cleared_away() {
 #[test]
 fn a_ticket_whose_name_is_taken_gets_another_and_the_owner_keeps_its_units() {
     let site = Site::new();
-    let gate = indexed(&site, 3);
+    let gate = site.gate(3);
     let _first = gate.try_acquire().unwrap();
     let lock = fs::read(gate.path().join("lock")).unwrap();
     let _second = gate.try_acquire().unwrap();

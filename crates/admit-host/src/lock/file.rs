@@ -9,9 +9,11 @@ use rustix::{
 
 use crate::{
     Failure,
-    gate_dir::{GateDir, LOCK, is_same_file},
-    gate_path::GatePath,
-    lock_file::HEADER_LENGTH,
+    disk::{
+        dir::{GateDir, LOCK, is_same_file},
+        lock_file::CROWDED_LENGTH,
+        path::GatePath,
+    },
 };
 
 /// A gate's lock, held until this is dropped.
@@ -49,9 +51,9 @@ fn take(
             opened => File::from(opened.map_err(|error| gate.failure(error))?),
         };
         let held = sys::fstat(&file).map_err(|error| gate.failure(error))?;
-        // A cleaner of old files locks the directory while it is inside. The tickets of a crowded gate
-        // keep it out anyway, and there the kernel's list of their locks is long.
-        let is_crowded = held.st_size as u64 > HEADER_LENGTH;
+        // A cleaner of old files locks the directory while it is inside. The tickets of a crowded
+        // gate keep it out anyway, and there the kernel's list of their locks is long.
+        let is_crowded = held.st_size as usize > CROWDED_LENGTH;
         let cleaner_is_out =
             if is_crowded { Ok(()) } else { retry_on_intr(|| sys::flock(&dir, shared)) };
         match cleaner_is_out.and_then(|()| retry_on_intr(|| sys::flock(&file, exclusive))) {

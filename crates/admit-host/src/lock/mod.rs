@@ -1,10 +1,10 @@
 //! Taking a gate's lock, which is a `flock` on the file `lock`.
 //!
-//! A caller first tries without waiting. If the lock is busy, it joins this process's [`queue`] and
-//! sleeps until its turn. However long that takes, it fails only if the lock is [`stuck`].
+//! A caller first tries without waiting. If the lock is busy, it joins this process's [`callers`]
+//! and sleeps until its turn. However long that takes, it fails only if the lock is [`stuck`].
 
+pub(crate) mod callers;
 mod file;
-pub(crate) mod queue;
 mod stuck;
 
 use std::{
@@ -16,12 +16,13 @@ use std::{
 use futures_lite::FutureExt;
 use oneshot::RecvTimeoutError;
 
-pub(crate) use self::file::{Lock, try_lock};
 use self::stuck::Progress;
-use crate::{Failure, gate_path::GatePath};
+pub(crate) use self::{
+    file::{Lock, try_lock},
+    stuck::LOCK_TIMEOUT,
+};
+use crate::{Failure, disk::path::GatePath};
 
-/// How long a lock may be stuck before a call fails.
-pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a caller in the queue checks that the lock changes hands.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// The usual holder is done within this time, which is not worth starting a thread for.
@@ -35,7 +36,7 @@ pub(crate) fn lock_timeout(left: Duration) -> Duration {
 /// Takes the lock, and blocks this thread meanwhile.
 pub(crate) fn lock(gate: &Arc<GatePath>, timeout: Duration) -> Result<Lock, Failure> {
     let start = Instant::now();
-    while start.elapsed() < SPIN && queue::is_empty(gate) {
+    while start.elapsed() < SPIN && callers::is_empty(gate) {
         if let Some(lock) = try_lock(gate)? {
             return Ok(lock);
         }
@@ -46,7 +47,7 @@ pub(crate) fn lock(gate: &Arc<GatePath>, timeout: Duration) -> Result<Lock, Fail
 
 /// Takes the lock if it is free and no other caller in this process waits for it.
 pub(crate) fn lock_now(gate: &GatePath) -> Option<Result<Lock, Failure>> {
-    queue::is_empty(gate).then(|| try_lock(gate).transpose())?
+    callers::is_empty(gate).then(|| try_lock(gate).transpose())?
 }
 
 /// A place in the queue for the lock. Dropping it gives the place up.
@@ -59,7 +60,7 @@ impl Turn {
     pub(crate) fn new(gate: &Arc<GatePath>, timeout: Duration) -> Self {
         let (sender, lock) = oneshot::channel();
         let progress = Progress::new(Arc::clone(gate), timeout);
-        queue::push(gate, move |lock| _ = sender.send(lock));
+        callers::push(gate, move |lock| _ = sender.send(lock));
         Self { lock, progress }
     }
 

@@ -9,8 +9,14 @@ use std::{
 use admit::scope::printable;
 use procfs_core::process::Stat;
 
-use super::LOCK_TIMEOUT;
-use crate::{Failure, FailureKind, gate_dir::LOCK, gate_path::GatePath, linux, lock_file::Header};
+use crate::{
+    Failure, FailureKind,
+    disk::{dir::LOCK, lock_file::Header, path::GatePath},
+    sys::process,
+};
+
+/// How long a lock may be stuck before a call fails.
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a caller has seen of the lock while it waits.
 pub(super) struct Progress {
@@ -24,7 +30,7 @@ pub(super) struct Progress {
 }
 
 fn peek_header(gate: &GatePath) -> Option<Header> {
-    Header::read(&File::from(gate.peek(LOCK).ok()?)).ok()
+    Some(Header::read(&File::from(gate.peek(LOCK).ok()?)).ok()?.0)
 }
 
 impl Progress {
@@ -42,8 +48,8 @@ impl Progress {
         if waited < self.timeout {
             return Ok(());
         }
-        let holder = self.gate.peek(LOCK).ok().and_then(linux::lock_holder);
-        // An older admit leaves the header as it is when it only reads, so ask twice.
+        let holder = self.gate.peek(LOCK).ok().and_then(process::lock_holder);
+        // A call that fails or writes nothing leaves the header as it is, so ask twice.
         let pid = holder.as_ref().map(|holder| holder.pid);
         let is_same_holder = self.suspect.replace(pid) == Some(pid);
         let is_stuck = match holder.as_ref().map(|holder| holder.state) {
@@ -58,7 +64,8 @@ impl Progress {
     fn failure(&self, holder: Option<Stat>) -> Failure {
         let cause = match holder {
             Some(Stat { pid, comm, state: 'T' | 't', .. }) => format!(
-                " by process {pid} ({}), which is stopped; let it go on with `kill -CONT {pid}`, or end it",
+                " by process {pid} ({}), which is stopped; \
+                 let it go on with `kill -CONT {pid}`, or end it",
                 printable(&comm)
             ),
             Some(Stat { pid, comm, .. }) => {

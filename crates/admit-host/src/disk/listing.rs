@@ -1,0 +1,53 @@
+//! Reading a gate's tickets from the names in its directory.
+
+use std::collections::HashMap;
+
+use rustix::fs::FileType;
+
+use super::{dir::GateDir, index::Index, path::GatePath, record::Record};
+use crate::Failure;
+
+pub(crate) struct Listing {
+    pub(crate) index: Index,
+    /// The files that a crash, or a copy of the directory, has left with no owner.
+    pub(crate) leftovers: Vec<String>,
+    /// A name that looks like a ticket's, but is not one.
+    damaged: Option<String>,
+}
+
+impl Listing {
+    pub(crate) fn read(gate: &GatePath, dir: &GateDir) -> Result<Self, Failure> {
+        let (mut tickets, mut notes) = (Vec::new(), HashMap::new());
+        let (mut leftovers, mut damaged) = (Vec::new(), None);
+        let is_empty = |name: &str| dir.read(name).is_ok_and(|text| text.is_empty());
+        for (name, kind) in dir.list().map_err(|error| gate.failure(error))? {
+            if let Some(number) = Record::number_of_note(&name) {
+                notes.insert(number, name);
+            } else if Record::is_pipe_name(&name) {
+                match Record::parse(&name) {
+                    // A copy of a directory has empty files in place of its pipes.
+                    Some(_) if kind == FileType::RegularFile && is_empty(&name) => {
+                        leftovers.push(name);
+                    }
+                    _ if kind != FileType::Fifo => {}
+                    Some(ticket) => tickets.push(ticket),
+                    None => damaged = Some(name),
+                }
+            }
+        }
+        tickets.sort_unstable_by_key(|ticket| ticket.number);
+        for ticket in &tickets {
+            notes.remove(&ticket.number);
+        }
+        leftovers.extend(notes.into_values());
+        Ok(Self { index: tickets.into_iter().collect(), leftovers, damaged })
+    }
+
+    /// The tickets, if every one of them could be read.
+    pub(crate) fn undamaged(self, gate: &GatePath) -> Result<Index, Failure> {
+        match self.damaged {
+            Some(name) => Err(Failure::damaged(&gate.name, format!("{name:?} is no ticket"))),
+            None => Ok(self.index),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! A ticket as the directory records it: a named pipe, and a note beside it.
+
+use std::{borrow::Cow, cmp::Reverse};
+
+use admit::Priority;
+
+/// A holder or a waiter. All but its turn is in the pipe's name, which is
+/// `NUMBER-WEIGHT[-KEY_IN_HEX][+PRIORITY][+s]` and then `.wait` or `.held`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record<'a> {
+    pub(crate) number: u64,
+    pub(crate) weight: usize,
+    pub(crate) key: Option<Cow<'a, [u8]>>,
+    pub(crate) priority: Priority,
+    pub(crate) held: bool,
+    /// Whether it holds names that the file `slots` must have.
+    pub(crate) has_slots: bool,
+    /// When its key was last served, or began to wait. Only the index has this, so a crash may make
+    /// it 0.
+    pub(crate) turn: u64,
+}
+
+impl Record<'_> {
+    pub(crate) fn into_owned(self) -> Record<'static> {
+        let Self { number, weight, priority, held, has_slots, turn, .. } = self;
+        let key = self.key.map(|key| key.into_owned().into());
+        Record { number, weight, key, priority, held, has_slots, turn }
+    }
+
+    /// Its place in the order of service, on a gate that is not fair.
+    pub(crate) fn rank(&self) -> (Reverse<Priority>, u64) {
+        (Reverse(self.priority), self.number)
+    }
+
+    pub(crate) fn pipe_name(&self) -> String {
+        let key = self.key.as_ref().map_or(String::new(), |key| format!("-{}", hex::encode(key)));
+        let state = if self.held { "held" } else { "wait" };
+        let priority = if self.priority == Priority::Normal {
+            String::new()
+        } else {
+            format!("+{}", self.priority as u8)
+        };
+        let slots = if self.has_slots { "+s" } else { "" };
+        format!("{}-{}{key}{priority}{slots}.{state}", self.number, self.weight)
+    }
+
+    /// See [`Note`](super::note::Note).
+    pub(crate) fn note_name(&self) -> String {
+        format!("{}.note", self.number)
+    }
+
+    pub(crate) fn is_pipe_name(name: &str) -> bool {
+        name.ends_with(".held") || name.ends_with(".wait")
+    }
+
+    pub(crate) fn number_of_note(name: &str) -> Option<u64> {
+        name.strip_suffix(".note")?.parse().ok()
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let (stem, state) = name.rsplit_once('.')?;
+        let (stem, has_slots) = stem.strip_suffix("+s").map_or((stem, false), |stem| (stem, true));
+        let (stem, priority) = match stem.split_once('+') {
+            Some((stem, rank)) => (stem, *Priority::ALL.get(rank.parse::<usize>().ok()?)?),
+            None => (stem, Priority::Normal),
+        };
+        let mut parts = stem.split('-');
+        let (number, weight) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let key = parts.next().map(hex::decode).transpose().ok()?.map(Cow::from);
+        // Only the one spelling can be found again.
+        Some(Self { number, weight, key, priority, held: state == "held", has_slots, turn: 0 })
+            .filter(|record| record.pipe_name() == name && (record.held || !has_slots))
+    }
+}

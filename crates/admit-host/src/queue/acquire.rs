@@ -1,0 +1,138 @@
+//! The future of a request.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll, ready},
+};
+
+use async_executor::Task;
+use async_io::{Async, Timer};
+use futures_lite::FutureExt;
+
+use super::{
+    permit::Permit,
+    waiter::{RETRY, Sleep, Step, Waiter},
+};
+use crate::{
+    Error, Failure,
+    lock::{Lock, Turn, lock_now},
+    sys::threads,
+};
+
+/// A waiter whose steps are taken by a task on the background thread.
+struct Background {
+    state: Arc<Mutex<State>>,
+    done: oneshot::AsyncReceiver<()>,
+    _task: Task<()>,
+    pid: u32,
+}
+
+enum State {
+    Waiting(Box<Waiter>),
+    Answered(Result<Permit, Error>),
+    Over,
+}
+
+/// What the task waits for first.
+enum Pause {
+    Lock(Turn),
+    Sleep(Sleep),
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Asks the gate on this thread if its lock is free, and does any waiting on the background thread.
+pub(crate) async fn acquire(mut waiter: Waiter) -> Result<Permit, Error> {
+    let pause = match lock_now(&waiter.gate).map(|lock| waiter.step(lock)).transpose()? {
+        Some(Step::Admitted(permit)) => return Ok(permit),
+        Some(Step::Sleep(sleep)) => Pause::Sleep(sleep),
+        None => Pause::Lock(Turn::new(&waiter.gate, waiter.lock_timeout())),
+    };
+    Acquire(Some(Background::spawn(waiter, pause)?)).await
+}
+
+/// It is empty only while it is dropped.
+struct Acquire(Option<Background>);
+
+impl Future for Acquire {
+    type Output = Result<Permit, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(background) = self.0.as_mut().filter(|wait| wait.pid == std::process::id()) else {
+            return Poll::Ready(Err(threads::forked().into()));
+        };
+        let _ = ready!(background.done.poll(cx));
+        match background.take_state() {
+            State::Answered(answer) => Poll::Ready(answer),
+            _ => unreachable!("the task ends with an answer"),
+        }
+    }
+}
+
+impl Drop for Acquire {
+    fn drop(&mut self) {
+        match self.0.take() {
+            // The task would let go of the ticket too, but later.
+            Some(background) if background.pid == std::process::id() => _ = background.take_state(),
+            // The wait belongs to the parent of this process.
+            background => std::mem::forget(background),
+        }
+    }
+}
+
+impl Background {
+    fn spawn(waiter: Waiter, pause: Pause) -> Result<Self, Failure> {
+        let (state, (finished, done)) =
+            (Arc::new(Mutex::new(State::Waiting(waiter.into()))), oneshot::async_channel());
+        let theirs = Arc::clone(&state);
+        let task = threads::executor()?.spawn(async move {
+            take_steps(&theirs, pause).await;
+            let _ = finished.send(());
+        });
+        Ok(Self { state, done, _task: task, pid: std::process::id() })
+    }
+
+    fn take_state(&self) -> State {
+        std::mem::replace(&mut *locked(&self.state), State::Over)
+    }
+}
+
+/// Runs until the state is no longer `Waiting`. It locks the state for a step, never for a wait.
+async fn take_steps(state: &Mutex<State>, mut pause: Pause) {
+    loop {
+        let lock = match pause {
+            Pause::Lock(turn) => Some(turn.wait().await),
+            Pause::Sleep(sleep) => {
+                sleep_on(sleep).await;
+                None
+            }
+        };
+        let Some(next) = step(&mut locked(state), lock) else { return };
+        pause = next;
+    }
+}
+
+fn step(state: &mut State, lock: Option<Result<Lock, Failure>>) -> Option<Pause> {
+    let State::Waiting(waiter) = state else { return None };
+    let Some(lock) = lock.or_else(|| lock_now(&waiter.gate)) else {
+        return Some(Pause::Lock(Turn::new(&waiter.gate, waiter.lock_timeout())));
+    };
+    *state = State::Answered(match waiter.step(lock) {
+        Ok(Step::Sleep(sleep)) => return Some(Pause::Sleep(sleep)),
+        Ok(Step::Admitted(permit)) => Ok(permit),
+        Err(error) => Err(error),
+    });
+    None
+}
+
+async fn sleep_on(Sleep { epoll, timeout }: Sleep) {
+    // If the reactor has no room for the descriptor, the waiter looks by its timer, and more often.
+    let Ok(epoll) = Async::new_nonblocking(epoll) else {
+        Timer::after(timeout.min(RETRY)).await;
+        return;
+    };
+    async { _ = epoll.readable().await }.or(async { _ = Timer::after(timeout).await }).await;
+}

@@ -1,0 +1,76 @@
+//! What an operator does to a gate: changing its settings, and evicting a ticket.
+
+use admit::{
+    policy::Standing,
+    scope::{Change, Settings},
+};
+
+use super::{plan, transaction::Transaction};
+use crate::{
+    Failure, FailureKind,
+    disk::{note::Note, pipe, record::Record, settings},
+};
+
+impl Transaction<'_> {
+    /// One rename makes the whole change.
+    pub(crate) fn change(&mut self, change: &Change) -> Result<(), Failure> {
+        let new = self.settings.changed(change)?;
+        if new == self.settings {
+            return Ok(());
+        }
+        self.uphold_refusals(&new)?;
+        let old = std::mem::replace(&mut self.settings, new);
+        self.wake_answered(&self.queue().whole().answered(), None);
+        if self.settings.fair && !old.fair {
+            self.wake_first();
+        }
+        settings::write(self.dir(), &self.settings).map_err(|error| {
+            self.settings = old;
+            self.gate.failure(error)
+        })
+    }
+
+    /// Takes out the waiters that stand refused, and that the `new` settings would let stay only
+    /// because they have not looked yet. Without this, a close and a quick open would refuse
+    /// nobody.
+    fn uphold_refusals(&mut self, new: &Settings) -> Result<(), Failure> {
+        let rules = new.rules();
+        let may_stay = |ticket: &Record<'_>| {
+            plan::refusal(&rules, ticket.weight, ticket.key.as_deref()).is_none()
+        };
+        let waiters = self.queue().whole().waiters.into_iter();
+        let refused = Vec::from_iter(waiters.filter_map(|(ticket, standing)| match standing {
+            Standing::Refused(refusal) if may_stay(&ticket) => Some((ticket.into_owned(), refusal)),
+            _ => None,
+        }));
+        for (ticket, refusal) in &refused {
+            self.turn_away(ticket, *refusal)?;
+        }
+        let numbers = Vec::from_iter(refused.iter().map(|(ticket, _)| ticket.number));
+        self.index.remove(&numbers);
+        for number in numbers {
+            self.wake_behind(number);
+        }
+        Ok(())
+    }
+
+    /// Takes out the ticket `number`, and returns whether it was there.
+    pub(crate) fn evict(&mut self, number: u64, force: bool) -> Result<bool, Failure> {
+        let found = self.index.get(number).filter(|ticket| pipe::is_alive(self.dir(), ticket));
+        let Some(ticket) = found.map(Record::into_owned) else { return Ok(false) };
+        if ticket.held && !force {
+            let pid = Note::read(self.dir(), &ticket).and_then(|note| note.pid_to_stop());
+            let stop = pid.map_or("its process".into(), |pid| format!("it with `kill {pid}`"));
+            let message = format!(
+                "ticket {number} of {:?} still runs, and would go on uncounted; stop {stop}",
+                self.gate.name
+            );
+            return Err(Failure::new(FailureKind::InUse, message));
+        }
+        if !ticket.held {
+            self.header.stats.cancelled += 1;
+            pipe::wake(self.dir(), &ticket);
+        }
+        self.remove(&ticket).map(|()| true)
+    }
+}

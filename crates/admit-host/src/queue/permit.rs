@@ -1,0 +1,107 @@
+//! The right to run.
+
+use std::{
+    fmt,
+    fs::File,
+    io,
+    os::fd::AsFd,
+    process::{Child, Command},
+    time::Duration,
+};
+
+use rustix::{fs::OFlags, io::Errno};
+
+use super::owned_ticket::OwnedTicket;
+use crate::{lock::lock, sys::process};
+
+/// Units of a host gate, which go back when this is dropped or its process dies.
+///
+/// A drop never waits for another process. After `fork`, dropping the child's copy does nothing.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let gate = admit_host::HostGate::builder("memory").limit(8).dir(dir.path()).build()?;
+/// let permit = gate.acquire().weight(3).now()?;
+/// assert_eq!((permit.weight(), gate.stats()?.in_use), (3, 3));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "dropping a permit releases it at once, so the work runs with no bound"]
+pub struct Permit {
+    owned: OwnedTicket,
+    queued: bool,
+    slots: Vec<String>,
+}
+
+impl Permit {
+    pub(crate) fn new(owned: OwnedTicket, queued: bool, slots: Vec<String>) -> Self {
+        Self { owned, queued, slots }
+    }
+
+    /// The units held.
+    pub fn weight(&self) -> usize {
+        self.owned.ticket.weight
+    }
+
+    /// Whether the request had to wait.
+    pub fn queued(&self) -> bool {
+        self.queued
+    }
+
+    /// The names of its units, or none if the gate had no slots when it was admitted.
+    pub fn slots(&self) -> &[String] {
+        &self.slots
+    }
+
+    /// Its number in the gate's `status`.
+    pub fn ticket(&self) -> u64 {
+        self.owned.ticket.number
+    }
+
+    /// Starts a child that keeps the permit if this process dies first.
+    ///
+    /// Wait for the child before you drop the permit: a drop frees the units whatever still runs,
+    /// so that a daemon which the child leaves behind does not keep it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Command::spawn`], or if the child cannot be recorded. It then never runs.
+    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
+        let OwnedTicket { dir, ticket, pipe, .. } = &self.owned;
+        match dir.open(&ticket.note_name(), OFlags::WRONLY | OFlags::APPEND) {
+            // The ticket has been evicted, so there is no permit to keep.
+            Err(Errno::NOENT) => {}
+            note => {
+                let inherited = [pipe.try_clone()?, dir.as_fd().try_clone_to_owned()?];
+                process::bind_to_ticket(&mut command, inherited, File::from(note?));
+            }
+        }
+        command.spawn()
+    }
+
+    /// Has the running process `pid` keep the permit if this process dies first, as a child of
+    /// [`spawn`](Self::spawn) does. It does nothing if that process cannot be recorded.
+    pub fn keep_for(&self, pid: i32) {
+        let note =
+            self.owned.dir.open(&self.owned.ticket.note_name(), OFlags::WRONLY | OFlags::APPEND);
+        let _ = note
+            .map_err(io::Error::from)
+            .and_then(|note| process::record_job(File::from(note), pid));
+    }
+
+    /// Releases as a drop does, but waits for the gate's lock.
+    pub(crate) fn release(self, patience: Duration) {
+        let lock = lock(&self.owned.gate, patience);
+        let _ = lock.and_then(|lock| self.owned.leave(lock));
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit")
+            .field("ticket", &self.ticket())
+            .field("weight", &self.weight())
+            .field("queued", &self.queued)
+            .field("slots", &self.slots)
+            .finish()
+    }
+}

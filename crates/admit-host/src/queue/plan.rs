@@ -1,0 +1,239 @@
+//! Asking the policy about the front of the queue, so that a long queue costs little.
+
+use std::collections::HashMap;
+
+use admit::{
+    Refusal, UNLIMITED,
+    policy::{self, Rules, Standing},
+    scope::Settings,
+};
+
+use crate::disk::{index::Index, record::Record};
+
+/// How many waiters the policy is shown at first.
+const FIRST_WINDOW: usize = 8;
+
+/// What a decision rests on.
+#[derive(Clone, Copy)]
+pub(crate) struct Queue<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) index: &'a Index,
+    /// The number of the waiter that stays in front on a fair gate.
+    pub(crate) pinned: u64,
+}
+
+/// The standings of the waiters at the front. Whoever is left out must wait.
+///
+/// Nothing records a grant. A waiter that is granted admits itself, so a shrink withdraws its grant
+/// just by changing the plan.
+pub(crate) struct Plan<'a> {
+    queue: Queue<'a>,
+    /// In order of arrival.
+    pub(crate) waiters: Vec<(Record<'a>, Standing)>,
+    /// The waiter that holds up all who are behind it.
+    front: Option<Record<'a>>,
+    /// The number of that waiter, if the policy has it stay in front.
+    pinned: Option<u64>,
+}
+
+impl<'a> Queue<'a> {
+    /// A plan that leaves nobody out.
+    pub(crate) fn whole(self) -> Plan<'a> {
+        self.decide(&self.settings.rules(), self.index.waiters().collect())
+    }
+
+    /// A plan that reaches as far as anyone can be granted, and also has the waiter `own`.
+    pub(crate) fn front(self, own: Option<&Record<'_>>) -> Plan<'a> {
+        // Any key may be next.
+        if self.settings.fair {
+            return self.whole();
+        }
+        let (rules, mut window) = (self.settings.rules(), FIRST_WINDOW);
+        loop {
+            let mut queue = self.by_rank().peekable();
+            let mut shown = Vec::from_iter(queue.by_ref().take(window));
+            let last = shown.last().map(Record::rank).filter(|_| queue.peek().is_some());
+            if let Some(own) = own.filter(|own| last.is_some_and(|last| last < own.rank())) {
+                // The first waiter of its key decides whether `own` is held back by the key's cap.
+                let may_enter = |weight| refusal(&rules, weight, own.key.as_deref()).is_none();
+                let of_key = queue.find(|other| other.key == own.key && may_enter(other.weight));
+                shown.extend(of_key.filter(|other| other.rank() < own.rank()));
+                shown.extend(self.index.get(own.number).filter(|own| !own.held));
+            }
+            shown.sort_unstable_by_key(|ticket| ticket.number);
+            let plan = self.decide(&rules, shown);
+            if last.is_none_or(|last| plan.front.as_ref().is_some_and(|front| front.rank() <= last))
+            {
+                return plan;
+            }
+            window *= 16;
+        }
+    }
+
+    /// Whether a waiter may be served before one that arrived earlier, and so hold that one up.
+    pub(crate) fn may_overtake(self) -> bool {
+        self.settings.fair || self.index.priorities().count() > 1
+    }
+
+    fn by_rank(self) -> impl Iterator<Item = Record<'a>> {
+        let of =
+            move |priority| self.index.waiters().filter(move |ticket| ticket.priority == priority);
+        self.index.priorities().flat_map(of)
+    }
+
+    /// The holders are summed up, into one ticket for each key that matters and one for all the
+    /// rest.
+    fn decide(self, rules: &Rules<&[u8]>, waiters: Vec<Record<'a>>) -> Plan<'a> {
+        let mut tickets = Vec::from_iter(waiters.iter().map(|ticket| self.for_policy(ticket)));
+        let keys = tickets
+            .iter()
+            .map(|ticket| ticket.key)
+            .filter(|&key| rules.fair || rules.cap(key) != UNLIMITED);
+        let mut of_keys = HashMap::<Option<&[u8]>, usize>::from_iter(keys.map(|key| (key, 0)));
+        let mut of_others = 0;
+        for (key, weight) in self.index.holders().take_while(|_| !waiters.is_empty()) {
+            let units = of_keys.get_mut(&key).unwrap_or(&mut of_others);
+            *units = weight.saturating_add(*units);
+        }
+        let sums = of_keys
+            .into_iter()
+            .chain([(Some(NOBODYS_KEY), of_others)])
+            .filter(|&(_, units)| units > 0);
+        tickets.extend(sums.map(|(key, units)| policy::Ticket::new(units, key, true)));
+        let decision = policy::decide(rules, &tickets);
+        let front = decision.front.map(|front| waiters[front].clone());
+        let pinned = decision.pinned.map(|pinned| waiters[pinned].number);
+        let waiters = waiters.into_iter().zip(decision.standings).collect();
+        Plan { queue: self, waiters, front, pinned }
+    }
+
+    fn for_policy<'t>(self, ticket: &'t Record<'_>) -> policy::Ticket<&'t [u8]> {
+        let Record { weight, priority, held: holds, turn, .. } = *ticket;
+        policy::Ticket {
+            weight,
+            key: ticket.key.as_deref(),
+            priority,
+            holds,
+            turn,
+            pinned: ticket.number == self.pinned,
+        }
+    }
+}
+
+/// Not UTF-8, so no request has it.
+const NOBODYS_KEY: &[u8] = b"\xff";
+
+/// The refusal of a request that could never enter, whoever else is there.
+pub(crate) fn refusal(rules: &Rules<&[u8]>, weight: usize, key: Option<&[u8]>) -> Option<Refusal> {
+    rules.refusal(&policy::Ticket::new(weight, key, false))
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn standing(&self, waiter: u64) -> Option<Standing> {
+        let found = self.waiters.binary_search_by_key(&waiter, |(ticket, _)| ticket.number);
+        Some(self.waiters[found.ok()?].1)
+    }
+
+    /// The numbers of the waiters that are granted or refused.
+    pub(crate) fn answered(&self) -> Vec<u64> {
+        let answered =
+            self.waiters.iter().filter(|(_, standing)| !matches!(standing, Standing::Waits(_)));
+        answered.map(|(ticket, _)| ticket.number).collect()
+    }
+
+    /// Those who hold units or have been granted them.
+    pub(crate) fn with_units(&self) -> impl Iterator<Item = Record<'a>> {
+        let last = self
+            .waiters
+            .iter()
+            .rfind(|(_, standing)| standing.has_units())
+            .map_or(0, |(last, _)| last.number);
+        self.queue.index.iter().filter(move |ticket| {
+            ticket.held || ticket.number <= last && self.is_granted(ticket.number)
+        })
+    }
+
+    /// Those whose death could let someone else in.
+    pub(crate) fn in_the_way(&self) -> impl Iterator<Item = Record<'a>> {
+        self.queue.index.iter().filter(move |ticket| match &self.front {
+            Some(front) if !ticket.held && self.queue.settings.fair => {
+                ticket.priority > front.priority
+                    || ticket.number == front.number
+                    || self.is_granted(ticket.number)
+            }
+            Some(front) => ticket.held || ticket.rank() <= front.rank(),
+            None => true,
+        })
+    }
+
+    /// The pin to store, or 0 for none.
+    ///
+    /// The policy takes its grants as made. Here they are decided anew until they are collected, so
+    /// the pin must not change meanwhile: that could give the same units to someone else.
+    pub(crate) fn pin(&self) -> u64 {
+        let stored = self.queue.pinned;
+        if self.is_granted(stored) {
+            return stored;
+        }
+        let has_grants = self.waiters.iter().any(|(_, standing)| standing.has_units());
+        self.pinned.filter(|&pinned| pinned == stored || !has_grants).unwrap_or(0)
+    }
+
+    /// The waiter that a full queue refuses, and whether its key's cap held it back. The plan must
+    /// be whole.
+    pub(crate) fn victim(&self) -> Option<(Record<'static>, bool)> {
+        let each = self
+            .waiters
+            .iter()
+            .map(|(ticket, standing)| (self.queue.for_policy(ticket), *standing));
+        let (tickets, standings): (Vec<_>, Vec<Standing>) = each.unzip();
+        let (ticket, standing) =
+            &self.waiters[policy::shed(&self.queue.settings.rules(), &tickets, &standings)?];
+        Some((
+            ticket.clone().into_owned(),
+            matches!(standing, Standing::Waits(refusal) if refusal.key_limited()),
+        ))
+    }
+
+    fn is_granted(&self, waiter: u64) -> bool {
+        self.standing(waiter) == Some(Standing::Granted)
+    }
+}
+
+#[test]
+fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
+    for seed in 0..3000 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let settings =
+            Settings { limit: rng.usize(..40), per_key: rng.usize(..6), ..Settings::default() };
+        let (keys, holders) = (rng.u8(1..30), rng.u64(..12));
+        let ticket = |number| Record {
+            number,
+            weight: rng.usize(1..4),
+            key: (rng.u8(..40) > 0).then(|| vec![rng.u8(..keys)].into()),
+            has_slots: false,
+            priority: admit::Priority::ALL[rng.usize(..4)],
+            turn: 0,
+            held: number <= holders || rng.u8(..100) == 0,
+        };
+        let index = Index::from_iter((1..=1 + seed % 300).map(ticket));
+        let own = index.waiters().nth(seed as usize / 7 % index.len());
+        let queue = Queue { settings: &settings, index: &index, pinned: 0 };
+        let plan = queue.front(own.as_ref());
+        let all = Vec::from_iter(index.iter());
+        let whole = policy::decide(
+            &settings.rules(),
+            &Vec::from_iter(all.iter().map(|ticket| queue.for_policy(ticket))),
+        );
+        let standing = |ticket: &Record<'_>| whole.standings[ticket.number as usize - 1];
+        assert!(
+            own.is_none_or(|own| plan.standing(own.number) == Some(standing(&own))),
+            "seed {seed}"
+        );
+        assert!(
+            plan.with_units().eq(index.iter().filter(|ticket| standing(ticket).has_units())),
+            "seed {seed}"
+        );
+        assert_eq!(plan.front, whole.front.map(|front| all[front].clone()), "seed {seed}");
+    }
+}

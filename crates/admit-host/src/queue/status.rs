@@ -1,0 +1,163 @@
+//! Reading everyone in a gate.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use admit::{policy::Standing, scope::Detail};
+use nix::unistd::User;
+use rustix::fs::OFlags;
+
+use super::{
+    plan::Queue,
+    transaction::{Probe, Transaction},
+};
+use crate::{
+    Entry, Failure, Status,
+    disk::{
+        dir::{GateDir, LOCK},
+        index::Index,
+        listing::Listing,
+        lock_file::Header,
+        migration,
+        note::Note,
+        path::GatePath,
+        record::Record,
+        settings::{self, FORMAT, Stored},
+        slots::{self, Assignments},
+    },
+    lock::lock,
+    sys::failure::is_denied,
+};
+
+/// With more tickets than this, their notes are read after the lock is released, so as not to hold
+/// up the gate. Whoever leaves meanwhile has no details.
+const FEW_TICKETS: usize = 64;
+
+/// A gate at one instant.
+struct Snapshot {
+    stored: Stored,
+    header: Header,
+    index: Index,
+    slots: Assignments,
+}
+
+/// Reads the status under the lock. For a user who may not write to the gate, it reads it without,
+/// and then cannot leave out the dead.
+pub(crate) fn read(
+    gate: &Arc<GatePath>,
+    detail: Detail,
+    timeout: Duration,
+) -> Result<Status, Failure> {
+    let probe = match detail {
+        Detail::Settings => match settings::peek(gate)? {
+            Some(Stored { format, settings }) => {
+                return Ok(Status::new(&settings, format).completed());
+            }
+            // Reading it under the lock says what is wrong.
+            None => Probe::Batch,
+        },
+        Detail::Glance => return glance(gate),
+        Detail::Usage => Probe::Batch,
+        Detail::Counts | Detail::Entries => Probe::Everyone,
+    };
+    let lock = match lock(gate, timeout) {
+        Err(failure) if is_denied(&failure) => return Snapshot::peek(gate)?.show(gate, detail),
+        lock => lock?,
+    };
+    let stored = settings::read(gate, &lock.dir)?;
+    gate.last_limit.store(stored.settings.limit, Relaxed);
+    if stored.format < FORMAT {
+        return Snapshot::peek(gate)?.show(gate, detail);
+    }
+    let mut transaction = Transaction::new(gate, lock, stored.settings.clone())?;
+    transaction.settle(None, probe, &[])?;
+    let (header, index) = (transaction.header, transaction.index.clone());
+    let slots = slots::read(transaction.dir(), &index).map_err(|error| gate.failure(error))?;
+    if index.len() > FEW_TICKETS {
+        drop(transaction);
+    }
+    Snapshot { stored, header, index, slots }.show(gate, detail)
+}
+
+/// A status that costs the gate nothing. Only this handle's latest waiter has a PID.
+fn glance(gate: &GatePath) -> Result<Status, Failure> {
+    let own = gate.last_queued.load(Relaxed);
+    Ok(Snapshot::peek(gate)?
+        .to_status(|ticket, entry| entry.pid = (ticket.number == own).then(std::process::id)))
+}
+
+impl Snapshot {
+    /// Reads the gate and writes nothing. Unless the caller holds the lock, the parts may be from
+    /// slightly different times.
+    fn peek(gate: &GatePath) -> Result<Self, Failure> {
+        let dir = gate.open()?;
+        let file = File::from(dir.open(LOCK, OFlags::RDONLY).map_err(|error| gate.failure(error))?);
+        let stored = settings::read(gate, &dir)?;
+        if stored.format < FORMAT {
+            let (header, index, slots) = migration::read(gate, &dir, &file)?;
+            return Ok(Self { stored, header, index, slots });
+        }
+        let (header, index) = Header::read(&file).map_err(|error| gate.failure(error))?;
+        // A transaction hides the index for a moment.
+        let index = match index.or_else(|| (0..2).find_map(|_| Header::read(&file).ok()?.1)) {
+            Some(index) => index,
+            None => Listing::read(gate, &dir)?.index,
+        };
+        let slots = slots::read(&dir, &index).map_err(|error| gate.failure(error))?;
+        Ok(Self { stored, header, index, slots })
+    }
+
+    /// The details of an entry cost a file, so only [`Detail::Entries`] has them.
+    fn show(&self, gate: &GatePath, detail: Detail) -> Result<Status, Failure> {
+        if detail != Detail::Entries {
+            return Ok(self.to_status(|_, _| {}));
+        }
+        let (dir, mut users) = (gate.open()?, BTreeMap::new());
+        Ok(self.to_status(|ticket, entry| add_details(&dir, ticket, entry, &mut users)))
+    }
+
+    fn to_status(&self, mut complete: impl FnMut(&Record<'_>, &mut Entry)) -> Status {
+        let Stored { format, ref settings } = self.stored;
+        let mut status = Status::new(settings, format);
+        status.stats = self.header.stats;
+        status.stats.limit = settings.limit;
+        let plan = Queue { settings, index: &self.index, pinned: self.header.pinned }.whole();
+        for ticket in self.index.iter() {
+            let entries = match plan.standing(ticket.number).unwrap_or(Standing::Holds) {
+                Standing::Holds | Standing::Granted => &mut status.holders,
+                Standing::Waits(_) => &mut status.waiters,
+                Standing::Refused(_) => continue,
+            };
+            let mut entry = Entry::default();
+            (entry.ticket, entry.weight) = (ticket.number, ticket.weight);
+            entry.priority = ticket.priority;
+            entry.slots = self.slots.get(&ticket.number).cloned().unwrap_or_default();
+            entry.key = ticket.key.as_ref().map(|key| String::from_utf8_lossy(key).into());
+            complete(&ticket, &mut entry);
+            entries.push(entry);
+        }
+        status.completed()
+    }
+}
+
+/// `users` has the names that have been looked up so far.
+fn add_details(
+    dir: &GateDir,
+    ticket: &Record<'_>,
+    entry: &mut Entry,
+    users: &mut BTreeMap<u32, String>,
+) {
+    let Some(note) = Note::read(dir, ticket) else { return };
+    let name = |&id: &u32| {
+        User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name)
+    };
+    (entry.pid, entry.label) = (note.pid(), note.label().map(String::from));
+    entry.parent = note.parent();
+    entry.user = note.user().map(|id| users.entry(id).or_insert_with_key(name).clone());
+    // A wake-up changes a waiter's pipe, and a job changes a holder's note.
+    entry.age = dir.age(&if ticket.held { ticket.pipe_name() } else { ticket.note_name() });
+}
