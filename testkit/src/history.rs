@@ -1,4 +1,4 @@
-//! Random histories on a host or cluster gate, beside the reference policy.
+//! Random histories on a gate, beside the reference policy.
 
 use std::collections::BTreeMap;
 
@@ -45,9 +45,7 @@ struct History<'a, S> {
 /// cap.
 pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: usize) {
     println!("seed {seed}");
-    let (mut rng, settings) =
-        (Rng::with_seed(seed), Settings { limit: LIMIT, ..Settings::default() });
-    let mut history = History { subject, settings, members: Vec::new(), ticks: 0 };
+    let (mut rng, mut history) = (Rng::with_seed(seed), History::new(subject));
     for step in 0..steps {
         let is_plain = step < plain_steps;
         match rng.u8(..100) {
@@ -56,36 +54,48 @@ pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: u
                     .change(Change { closed: Some(!history.settings.closed), ..Change::default() });
             }
             ..14 => history.change(random_change(&mut rng, is_plain)),
-            14..50 if !history.members.is_empty() => {
-                // Holders leave more often than their number alone would have it, so that the queue
-                // moves.
-                let holder = history
-                    .members
-                    .iter()
-                    .position(|member| member.ticket.holds)
-                    .filter(|_| rng.bool());
-                let member = history
-                    .members
-                    .remove(holder.unwrap_or_else(|| rng.usize(..history.members.len())));
-                history.subject.leave(&member.label);
-            }
-            _ => {
-                let mut terms = Terms::default();
-                (terms.weight, terms.no_wait) = ([1, 1, 1, 2, 3][rng.usize(..5)], rng.u8(..5) == 0);
-                terms.priority = if is_plain || rng.u8(..3) > 0 {
-                    Priority::Normal
-                } else {
-                    Priority::ALL[rng.usize(..4)]
-                };
-                history.arrive(step.to_string(), KEYS[rng.usize(..KEYS.len())], terms);
-            }
+            14..50 if !history.members.is_empty() => history.random_leave(&mut rng),
+            _ => history.random_arrival(&mut rng, step, is_plain),
         }
         history.settle();
         history.compare(step);
     }
-    for member in history.members.iter() {
-        history.subject.leave(&member.label);
+    history.finish();
+}
+
+/// Runs one history of what an in-process gate can do too. The gate is fair and has no slots, its
+/// queue keeps one bound, and it is closed only near the end.
+pub fn check_as_in_process(
+    subject: &mut impl Subject,
+    seed: u64,
+    steps: usize,
+    max_waiting: usize,
+) {
+    println!("seed {seed}");
+    let (mut rng, mut history) = (Rng::with_seed(seed), History::new(subject));
+    history.change(Change {
+        fair: Some(true),
+        max_waiting: Some(max_waiting),
+        ..Change::default()
+    });
+    for step in 0..steps {
+        match rng.u8(..100) {
+            _ if step + 5 == steps => {
+                history.change(Change { closed: Some(true), ..Change::default() })
+            }
+            ..14 => {
+                let change = random_change(&mut rng, false);
+                if let Change { fair: None, max_waiting: None, slots: None, .. } = change {
+                    history.change(change);
+                }
+            }
+            14..50 if !history.members.is_empty() => history.random_leave(&mut rng),
+            _ => history.random_arrival(&mut rng, step, false),
+        }
+        history.settle();
+        history.compare(step);
     }
+    history.finish();
 }
 
 fn random_change(rng: &mut Rng, is_plain: bool) -> Change {
@@ -108,7 +118,38 @@ fn random_change(rng: &mut Rng, is_plain: bool) -> Change {
     }
 }
 
-impl<S: Subject> History<'_, S> {
+impl<'a, S: Subject> History<'a, S> {
+    fn new(subject: &'a mut S) -> Self {
+        let settings = Settings { limit: LIMIT, ..Settings::default() };
+        Self { subject, settings, members: Vec::new(), ticks: 0 }
+    }
+
+    fn finish(self) {
+        for member in &self.members {
+            self.subject.leave(&member.label);
+        }
+    }
+
+    fn random_leave(&mut self, rng: &mut Rng) {
+        // Holders leave more often than their number alone would have it, so that the queue
+        // moves.
+        let holder =
+            self.members.iter().position(|member| member.ticket.holds).filter(|_| rng.bool());
+        let member = self.members.remove(holder.unwrap_or_else(|| rng.usize(..self.members.len())));
+        self.subject.leave(&member.label);
+    }
+
+    fn random_arrival(&mut self, rng: &mut Rng, step: usize, is_plain: bool) {
+        let mut terms = Terms::default();
+        (terms.weight, terms.no_wait) = ([1, 1, 1, 2, 3][rng.usize(..5)], rng.u8(..5) == 0);
+        terms.priority = if is_plain || rng.u8(..3) > 0 {
+            Priority::Normal
+        } else {
+            Priority::ALL[rng.usize(..4)]
+        };
+        self.arrive(step.to_string(), KEYS[rng.usize(..KEYS.len())], terms);
+    }
+
     fn tickets(&self) -> Vec<Ticket<&'static [u8]>> {
         self.members.iter().map(|member| member.ticket).collect()
     }

@@ -129,6 +129,28 @@ async fn a_store_of_ones_own_admits_refuses_and_loses_leases_through_any_gate() 
     assert!(waiter.await.unwrap().queued());
 }
 
+#[test]
+fn a_store_with_only_acquire_admits_and_fails_the_other_calls_as_unsupported() {
+    struct Open;
+    impl Store for Open {
+        type Permit = ();
+
+        async fn acquire(&self, _: Terms) -> Result<(), Error> {
+            Ok(())
+        }
+    }
+    let gate = admit::SharedGate::new(Open);
+    gate.acquire().blocking().unwrap().release().blocking().unwrap();
+    let results = [
+        gate.status().blocking().map(drop),
+        gate.set_limit(1).blocking(),
+        gate.evict(1).blocking().map(drop),
+        gate.remove().blocking(),
+        gate.drained().blocking(),
+    ];
+    assert_eq!(results.map(|result| result.unwrap_err().kind()), [FailureKind::Unsupported; 5]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn and_has_one_timeout_and_gives_the_first_permit_back() {
     let (first, second) = (Gate::new(0), Gate::new(0));

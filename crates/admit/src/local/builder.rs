@@ -134,7 +134,7 @@ impl<K: Key> Builder<K> {
     /// | `admit_admitted_total`, `admit_queued_total` | counter | as in `Stats` |
     /// | `admit_cancelled_total` | counter | as in `Stats` |
     /// | `admit_refused_total` | counter | refusals, with the label `reason` |
-    /// | `admit_wait_seconds` | histogram | the wait of each admission (0 if none) or refused waiter |
+    /// | `admit_wait_seconds` | histogram | the wait of each admission (even 0) or refused waiter |
     /// | `admit_hold_seconds` | histogram | time from admission to release |
     #[cfg(feature = "metrics")]
     pub fn metrics(mut self) -> Self {

@@ -20,7 +20,8 @@
 //! assert_eq!(status_code(&Gate::new(0).into()), 429);
 //! ```
 //!
-//! To keep a gate somewhere else, such as in a database, implement [`Store`].
+//! To keep a gate somewhere else, such as in a database, implement [`Store`], and test it
+//! with the module `conformance`.
 
 mod acquire;
 mod admission;
@@ -28,6 +29,8 @@ mod any_store;
 mod background;
 mod builder;
 mod call;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod drain;
 mod encoding;
 mod error;

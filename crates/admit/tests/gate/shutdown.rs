@@ -58,3 +58,9 @@ fn a_drain_that_times_out_says_what_is_held() {
         assert!(error.to_string().contains("3 units still held; wait longer"), "{error}");
     }
 }
+
+#[test]
+fn a_drain_that_times_out_on_an_open_gate_says_to_close_it() {
+    let error = at_once(Gate::new(1).drained().timeout(Duration::ZERO)).unwrap_err();
+    assert!(error.to_string().contains("still open"), "{error}");
+}
