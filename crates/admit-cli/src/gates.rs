@@ -1,16 +1,16 @@
 //! Opening gates, and making calls to them with the command's timeouts.
 
 use std::{
-    pin::Pin,
+    pin::pin,
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use admit::scope::{
-    Call, Change, Failure, FailureKind, Settings, SharedGate, SharedPermit, Status, Timeout,
-    block_on,
+    Call, Change, Failure, FailureKind, Settings, SharedGate, SharedPermit, Timeout, block_on,
 };
-use admit_open::Builder;
+use admit_open::{Address, Builder};
+use futures_lite::FutureExt;
 
 use crate::{args::scope::Scope, exit, output::messages::notice, sys};
 
@@ -36,13 +36,15 @@ pub(crate) fn ask<T>(call: Call<T>) -> Result<T, Failure> {
 
 /// Makes the first call to an address. For a server, that starts a thread.
 fn start<T>(scope: &Scope, call: Call<T>) -> Result<T, Failure> {
-    if scope.redis().is_none() {
-        return call.blocking();
-    }
-    let (mut reply, mut context) = (call.into_future(), Context::from_waker(Waker::noop()));
-    match sys::without_signals(|| Pin::new(&mut reply).poll(&mut context)) {
-        Poll::Ready(result) => result,
-        Poll::Pending => block_on(reply),
+    if scope.redis().is_some() { block_on_threads(call.into_future()) } else { call.blocking() }
+}
+
+/// Runs a future whose first poll may start threads, which must not get this process's signals.
+fn block_on_threads<T>(future: impl Future<Output = T>) -> T {
+    let (mut future, mut context) = (pin!(future), Context::from_waker(Waker::noop()));
+    match sys::without_signals(|| future.as_mut().poll(&mut context)) {
+        Poll::Ready(value) => value,
+        Poll::Pending => block_on(future),
     }
 }
 
@@ -58,9 +60,9 @@ pub(crate) fn names(scope: &Scope) -> Result<Vec<String>, Failure> {
     start(scope, admit_open::names(&scope.address()))
 }
 
-/// A rough status, if it comes cheaply and soon enough to hold up nobody's timeout.
-pub(crate) fn glance(gate: &SharedGate) -> Option<Status> {
-    gate.glance().within(Timeout::Silence(BRIEF)).blocking().ok()
+/// A reading that is only shown, if it comes soon enough to hold up nobody's timeout.
+pub(crate) fn brief<T>(call: Call<T>) -> Option<T> {
+    call.within(Timeout::Silence(BRIEF)).blocking().ok()
 }
 
 /// Returns once the store has heard of the requests and permits that have been dropped.
@@ -102,8 +104,8 @@ pub(crate) fn find_or_create(
         found => return Ok((found?, false)),
     }
     let gate = open(admit_open::builder(name).settings(asked.clone()))?;
-    let names = start(scope, admit_open::names(&scope.address()).timeout(SCAN_TIME));
-    let similar = Vec::from_iter(names.into_iter().flatten().filter(|other| is_slip(name, other)));
+    let names = names_if_quick(scope);
+    let similar = Vec::from_iter(names.into_iter().filter(|other| is_slip(name, other)));
     if !similar.is_empty() {
         notice(format_args!(
             "{name} is a new gate; did you mean {}? If so, {} deletes the new one",
@@ -112,6 +114,16 @@ pub(crate) fn find_or_create(
         ));
     }
     Ok((gate, true))
+}
+
+/// A scan would otherwise load a large server while the job runs. Dropping its future ends it.
+fn names_if_quick(scope: &Scope) -> Vec<String> {
+    let Some(url) = scope.redis() else { return names(scope).unwrap_or_default() };
+    let scan = async { admit_open::names(&Address::Redis(url)).await.unwrap_or_default() };
+    block_on_threads(scan.or(async {
+        futures_timer::Delay::new(SCAN_TIME).await;
+        Vec::new()
+    }))
 }
 
 /// Whether two names differ only in letter case, in `-` for `_`, or by one slip: a letter that is

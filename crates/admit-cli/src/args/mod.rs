@@ -254,15 +254,7 @@ impl Request {
         if let Some(advice) = advice.filter(|_| limit.is_some()) {
             return Err(format!("{advice}; for several names, {COMMAS}").into());
         }
-        Settings {
-            name: String::new(),
-            limit,
-            per_key,
-            fair,
-            no_fair: false,
-            max_waiting,
-            slots: self.slots.clone(),
-        }
-        .to_change(scope)
+        let (name, slots) = (String::new(), self.slots.clone());
+        Settings { name, limit, per_key, fair, no_fair: false, max_waiting, slots }.to_change(scope)
     }
 }

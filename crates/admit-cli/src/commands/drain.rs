@@ -28,12 +28,10 @@ pub(crate) fn drain(scope: &Scope, name: &str, timeout: Option<Duration>) -> Res
     let left = |status: &Status| {
         Some(format!("waiting for {name} to drain: {} in use", status.stats.in_use))
     };
+    let reopen = scope.hint(format_args!("open {name}"));
     let drain = gate.drained().timeout(timeout.unwrap_or(Duration::MAX));
-    match with_progress(|| gates::glance(&gate), left, false, || drain.blocking()) {
-        Ok(()) => say(format_args!(
-            "{name} is drained, and closed until {}",
-            scope.hint(format_args!("open {name}"))
-        )),
+    match with_progress(|| gates::brief(gate.glance()), left, false, || drain.blocking()) {
+        Ok(()) => say(format_args!("{name} is drained, and closed until {reopen}")),
         Err(failure) if failure.kind() == FailureKind::NotDrained => {
             say(failure);
             return Ok(ExitCode::from(REFUSED));

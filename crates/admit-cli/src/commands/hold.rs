@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
-    let mut input_closed = Box::pin(watch_input()?);
+    let (name, mut input_closed) = (&options.name, Box::pin(watch_input()?));
     let wait = |gate: &SharedGate, mut terms: Terms| {
         // Without this, the answer to `admit hold </dev/null` would be a race.
         if sys::is_input_closed() {
@@ -36,10 +36,7 @@ pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
             || flush(gate),
         )??;
         Ok(permit.or_else(|| {
-            notice(format_args!(
-                "{}: gave up the wait, since standard input was closed",
-                options.name
-            ));
+            notice(format_args!("{name}: gave up the wait, since standard input was closed"));
             None
         }))
     };
@@ -57,7 +54,7 @@ pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
         announce(&permit)?;
         let lost = async {
             permit.lost().await;
-            Err(format!("{}: the lease was lost: {}", options.name, gates::why_lost(&permit)))
+            Err(format!("{name}: the lease was lost: {}", gates::why_lost(&permit)))
         };
         let done = async {
             input_closed.await;

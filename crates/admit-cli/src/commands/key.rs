@@ -16,10 +16,8 @@ pub(crate) fn key(
     KeyOptions { name, key, limit, share, reset }: KeyOptions,
 ) -> Result {
     let default = KeyRule::default();
-    let (limit, share) = (
-        limit.map(Some).or(reset.then_some(default.limit)),
-        share.or(reset.then_some(default.share)),
-    );
+    let limit = limit.map(Some).or(reset.then_some(default.limit));
+    let share = share.or(reset.then_some(default.share));
     let change =
         Change { key: Some(KeyChange { key: key.clone(), limit, share }), ..Change::default() };
     let gate = gates::find(scope, &name)?;
@@ -44,10 +42,8 @@ pub(crate) fn key(
         false => confirm(text)?,
     }
     if share.is_some_and(|share| share != default.share) && !settings.fair {
-        say(format_args!(
-            "shares have no effect until {}",
-            scope.hint(format_args!("limit {name} --fair"))
-        ));
+        let hint = scope.hint(format_args!("limit {name} --fair"));
+        say(format_args!("shares have no effect until {hint}"));
     }
     Ok(0.into())
 }

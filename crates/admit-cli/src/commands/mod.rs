@@ -12,6 +12,7 @@ mod remove;
 mod run;
 mod status;
 
+use self::status::Form;
 use crate::{
     args::{Action, Args, Run},
     exit::Result,
@@ -29,7 +30,8 @@ pub(crate) fn execute(Args { scope, action }: Args) -> Result {
         Action::Run(options) => run::run(&scope, options),
         Action::Hold(options) => hold::hold(&scope, &options),
         Action::Status { name, json, prometheus, watch } => {
-            status::show(&scope, name.as_deref(), status::Form::of(json, prometheus), watch)
+            let form = json.then_some(Form::Json).or(prometheus.then_some(Form::Prometheus));
+            status::show(&scope, name.as_deref(), form.unwrap_or(Form::Text), watch)
         }
         Action::Limit(options) => limit::limit(&scope, &options),
         Action::Key(options) => key::key(&scope, options),

@@ -31,20 +31,10 @@ pub(crate) enum Form {
     Prometheus,
 }
 
-impl Form {
-    pub(crate) fn of(json: bool, prometheus: bool) -> Self {
-        match (json, prometheus) {
-            (true, _) => Self::Json,
-            (_, true) => Self::Prometheus,
-            _ => Self::Text,
-        }
-    }
-}
-
 /// What to print, and the failures of the gates that could not be read.
 type Reading = (String, Vec<Failure>);
 
-pub(crate) fn show(scope: &Scope, name: Option<&str>, form: Form, watch: bool) -> Result {
+pub(super) fn show(scope: &Scope, name: Option<&str>, form: Form, watch: bool) -> Result {
     let shown = scope.check().and_then(|()| try_to_show(scope, name, form, watch));
     if shown.is_err() && form == Form::Prometheus {
         // With no output, the series would vanish and no alert would fire.
@@ -125,10 +115,8 @@ fn read(
     let text = if form == Form::Prometheus {
         to_prometheus(&gates, &unreadable)
     } else if form == Form::Json {
-        format!(
-            "{}\n",
-            Value::from_iter(gates.iter().map(|(name, status)| to_json(name, status, &location)))
-        )
+        let objects = gates.iter().map(|(name, status)| to_json(name, status, &location));
+        format!("{}\n", Value::from_iter(objects))
     } else if gates.is_empty() && failures.is_empty() {
         let create = format!("`admit run NAME --limit N{} -- COMMAND`", scope.flags());
         return Ok((format!("no gates {location}; {create} creates one\n"), failures));

@@ -49,16 +49,8 @@ impl<'a> Job<'a> {
     /// began.
     pub(crate) fn new(child: &Child, inherited: Vec<Pid>, keeps_permit: &'a dyn Fn(Pid)) -> Self {
         let (pid, group) = (Pid::from_raw(child.id() as i32), getpgrp());
-        Self {
-            pid,
-            session: None,
-            group,
-            inherited,
-            status: None,
-            undecided: None,
-            stop: None,
-            keeps_permit,
-        }
+        let (session, status, undecided, stop) = Default::default();
+        Self { pid, session, group, inherited, status, undecided, stop, keeps_permit }
     }
 
     /// Forwards signals until the job is over.

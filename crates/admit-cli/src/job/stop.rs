@@ -56,16 +56,8 @@ impl Stop {
         job: Option<&Stat>,
         descendants: &[Stat],
     ) -> Self {
-        let (told, known, young) = Default::default();
-        let mut stop = Self {
-            received,
-            group,
-            since: Instant::now(),
-            told,
-            known,
-            young,
-            is_explained: false,
-        };
+        let (since, (told, known, young, is_explained)) = (Instant::now(), Default::default());
+        let mut stop = Self { received, group, since, told, known, young, is_explained };
         let mut nested =
             HashSet::<i32>::from_iter(job.filter(|job| is_wrapper(job)).map(|job| job.pid));
         for stat in descendants {

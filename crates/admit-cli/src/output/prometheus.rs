@@ -55,10 +55,7 @@ const FAMILIES: &[Family] = &[
         name: "admit_refused_total",
         help: "Refusals, by reason.",
         samples: |s| {
-            by(
-                "reason",
-                Reason::ALL.iter().map(|&reason| (reason.as_str(), s.stats.refused(reason) as f64)),
-            )
+            by("reason", Reason::ALL.iter().map(|&r| (r.as_str(), s.stats.refused(r) as f64)))
         },
     },
     Family {
@@ -107,10 +104,8 @@ fn one(value: f64) -> Vec<Sample<'static>> {
 }
 
 fn by<'a>(label: &'static str, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<Sample<'a>> {
-    BTreeMap::from_iter(values)
-        .into_iter()
-        .map(|(text, value)| (Some((label, text)), value))
-        .collect()
+    let sorted = BTreeMap::from_iter(values);
+    sorted.into_iter().map(|(text, value)| (Some((label, text)), value)).collect()
 }
 
 fn sums<'a>(

@@ -1,9 +1,11 @@
 //! Why a request was refused, or cannot join the queue.
 
-use admit::{Reason, Refusal, scope::Status};
+use admit::{KeySettings, Reason, Refusal, scope::Status};
 
+use super::messages::{notice, say};
 use crate::{
     args::{Request, scope::Scope, sizes::Scale},
+    exit::REFUSED,
     sys::MAX_TICKETS,
 };
 
@@ -18,17 +20,32 @@ pub(crate) fn older_client(status: &Status) -> Option<String> {
     })
 }
 
-pub(crate) fn is_paused(status: Option<&Status>) -> bool {
+/// Tells the user of a refusal, and returns the exit code for it.
+pub(crate) fn report(
+    refusal: Refusal,
+    scope: &Scope,
+    status: Option<&Status>,
+    job: &Request,
+) -> u8 {
+    let text = format!("{}: refused: {}", job.name, explain(refusal, scope, status, job));
+    // `--quiet` is for a gate that is busy. These last until a person acts.
+    match is_paused(status) || matches!(refusal.reason(), Reason::TooLarge | Reason::Closed) {
+        true => say(text),
+        false => notice(text),
+    }
+    if refusal.reason() == Reason::TooLarge { REFUSED } else { job.refused_exit_code }
+}
+
+fn is_paused(status: Option<&Status>) -> bool {
     status.is_some_and(|status| status.stats.limit == 0)
 }
 
-pub(crate) fn explain(
+fn explain(
     refusal: Refusal,
     scope: &Scope,
     status: Option<&Status>,
     Request { name, weight, key, .. }: &Request,
 ) -> String {
-    let settings = || status.map(Status::settings);
     if let Some(why) = status.and_then(older_client) {
         return why;
     }
@@ -53,15 +70,12 @@ pub(crate) fn explain(
             if is_paused(status) { format!("{full}; also, {}", paused()) } else { full }
         }
         Reason::TooLarge => {
-            let settings = settings();
-            let own_cap = settings
-                .as_ref()
-                .zip(key.as_ref())
-                .and_then(|(settings, key)| settings.keys.get(key)?.limit);
+            let is_own = |own: &&KeySettings| Some(&own.key) == key.as_ref();
+            let own_cap = status.and_then(|status| status.key_settings.iter().find(is_own)?.limit);
             let (bound, units, command) = match refusal.key_limited() {
                 true if own_cap.is_some() => ("cap of its key", own_cap, "key"),
-                true => ("cap for each key", settings.map(|settings| settings.per_key), "limit"),
-                false => ("limit", settings.map(|settings| settings.limit), "limit"),
+                true => ("cap for each key", status.map(|status| status.per_key), "limit"),
+                false => ("limit", status.map(|status| status.stats.limit), "limit"),
             };
             let show = |units: usize| Scale::for_limit(units).show(units);
             let which =

@@ -31,12 +31,12 @@ pub(crate) fn to_text(name: &str, status: &Status) -> String {
         scale.show(in_use),
         scale.show(limit)
     );
-    text.extend(
-        (status.max_waiting != UNLIMITED).then(|| format!(" (at most {})", status.max_waiting)),
-    );
-    text.extend(
-        (status.per_key != UNLIMITED).then(|| format!(", {} per key", scale.show(status.per_key))),
-    );
+    if status.max_waiting != UNLIMITED {
+        text += &format!(" (at most {})", status.max_waiting);
+    }
+    if status.per_key != UNLIMITED {
+        text += &format!(", {} per key", scale.show(status.per_key));
+    }
     text.extend(status.fair.then_some(", fair"));
     text.extend(status.closed.then_some(", closed").or((limit == 0).then_some(", paused")));
     text.push('\n');

@@ -78,10 +78,8 @@ pub(crate) fn mention_stored(scope: &Scope, name: &str, stored: &Settings, asked
     let kept = Vec::from_iter(kept).join("; ");
     let words = Vec::from_iter(items.iter().map(|item| &*item.words)).join(" ");
     if !items.is_empty() {
-        notice(format_args!(
-            "{name} keeps its settings ({kept}); to change them, run {}",
-            scope.hint(format_args!("limit {name} {words}"))
-        ));
+        let hint = scope.hint(format_args!("limit {name} {words}"));
+        notice(format_args!("{name} keeps its settings ({kept}); to change them, run {hint}"));
     }
 }
 

@@ -5,24 +5,21 @@ pub(crate) mod wait;
 
 use std::{process::ExitCode, time::Instant};
 
-use admit::{
-    Reason,
-    scope::{
-        Change, Detail, Error, FailureKind, Settings, SharedGate, SharedPermit, Store, Terms,
-        block_on,
-    },
+use admit::scope::{
+    Change, Detail, Error, FailureKind, Settings, SharedGate, SharedPermit, Status, Store, Terms,
+    block_on,
 };
 use admit_open::Builder;
 
 use crate::{
     args::{Request, scope::Scope, values::weight_advice},
-    exit::{REFUSED, Result},
-    gates::{self, glance, patience},
+    exit::Result,
+    gates::{self, brief, patience},
     job,
     output::{
         messages::{notice, say},
         progress::{place_in_queue, with_progress},
-        refusal::{FORMAT, explain, is_paused, older_client},
+        refusal::{self, FORMAT, older_client},
         settings,
     },
 };
@@ -43,10 +40,8 @@ pub(crate) fn admit(
 ) -> Result<std::result::Result<(SharedGate, SharedPermit), ExitCode>> {
     let &Request { ref name, lease, replicas, timeout, .. } = options;
     if scope.redis().is_none() && (lease.is_some() || replicas.is_some()) {
-        return Err(
-            "--lease and --replicas are for a cluster gate; add --redis URL, or leave them out"
-                .into(),
-        );
+        let remedy = "add --redis URL, or leave them out";
+        return Err(format!("--lease and --replicas are for a cluster gate; {remedy}").into());
     }
     let asked = options.to_change(scope)?;
     let terms = terms(options, &purpose)?;
@@ -65,24 +60,24 @@ pub(crate) fn admit(
         if is_new && let Some(advice) = asked.slots.as_deref().and_then(weight_advice) {
             notice(format_args!("{name} is a new gate with one unit, since {advice}"));
         }
-        let error = match prepare(scope, &gate, options, &asked, &purpose).and_then(|()| {
+        let answer = prepare(scope, &gate, options, &asked, &purpose).and_then(|()| {
             let mut terms = terms.clone();
             terms.parent = job::find_parent(&gate)?;
             terms.timeout = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-            with_progress(
-                || glance(&gate),
-                |status| place_in_queue(name, status),
-                options.verbose,
-                || wait(&gate, terms),
-            )
-        }) {
+            let describe = |status: &Status| place_in_queue(name, status);
+            with_progress(|| brief(gate.glance()), describe, options.verbose, || wait(&gate, terms))
+        });
+        let tell_wait = |has_queued: bool| {
+            if options.verbose && has_queued {
+                say(format_args!("{name}: waited {:.1}s", start.elapsed().as_secs_f64()));
+            }
+        };
+        let error = match answer {
             Ok(None) => return Ok(Err(options.refused_exit_code.into())),
             Ok(Some(permit)) => {
                 // The list may have been removed during the wait.
                 require_slots(scope, name, &purpose, permit.slots())?;
-                if options.verbose && permit.queued() {
-                    say(format_args!("{name}: waited {:.1}s", start.elapsed().as_secs_f64()));
-                }
+                tell_wait(permit.queued());
                 return Ok(Ok((gate, permit)));
             }
             Err(error) => error,
@@ -90,24 +85,14 @@ pub(crate) fn admit(
         match error.downcast_ref::<Error>() {
             // Someone removed the gate just after it was found.
             Some(Error::Failed(failure)) if failure.kind() == FailureKind::NotFound && creates => {}
-            Some(Error::Refused(refusal)) => {
-                if options.verbose && refusal.queued() {
-                    say(format_args!("{name}: waited {:.1}s", start.elapsed().as_secs_f64()));
-                }
-                let status = glance(&gate);
-                let why = explain(*refusal, scope, status.as_ref(), options);
-                let text = format!("{name}: refused: {why}");
-                // The flags are for a gate that is busy. These last until a person acts.
-                match is_paused(status.as_ref())
-                    || matches!(refusal.reason(), Reason::TooLarge | Reason::Closed)
-                {
-                    true => say(text),
-                    false => notice(text),
-                }
-                let is_too_large = refusal.reason() == Reason::TooLarge;
-                return Ok(Err(
-                    if is_too_large { REFUSED } else { options.refused_exit_code }.into()
-                ));
+            Some(&Error::Refused(refusal)) => {
+                tell_wait(refusal.queued());
+                // A glance at an older gate may not say whose its tickets are.
+                let status = brief(gate.glance()).and_then(|status| match status.format {
+                    ..FORMAT => brief(gate.status()),
+                    _ => Some(status),
+                });
+                return Ok(Err(refusal::report(refusal, scope, status.as_ref(), options).into()));
             }
             _ => return Err(error),
         }

@@ -136,10 +136,8 @@ pub(crate) struct Signals {
 
 impl Signals {
     fn new(set: &SigSet, before: Option<SigSet>) -> io::Result<Self> {
-        Ok(Self {
-            fd: SignalFd::with_flags(set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
-            before,
-        })
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        Ok(Self { fd: SignalFd::with_flags(set, flags)?, before })
     }
 
     /// Takes over the signals, and has `command` start with them as this process found them.

@@ -68,7 +68,8 @@ fn a_terminal_shows_the_place_in_line_and_its_ctrl_c_arrives_once(site: &Site) {
     let mut command = site.admit("run g -- perl -e");
     command.arg(job);
     let mut terminal = Terminal::run(site, command);
-    terminal.read_until("waiting for g: place 1 of 1 in the queue, 1 of 1 in use; the gate is full");
+    terminal
+        .read_until("waiting for g: place 1 of 1 in the queue, 1 of 1 in use; the gate is full");
     holder.finish();
     terminal.read_until("\r\x1b[Ktty;");
     // Stopped, the wrapper reads its copy only after the job has handled its own.

@@ -79,7 +79,10 @@ fn a_job_outlasts_its_lease_and_a_killed_holder_or_waiter_is_gone_within_one() {
     holder.kill_wrapper();
     let [seconds, micros]: [u64; 2] = server.ask("TIME");
     let in_one_lease = seconds * 1000 + micros / 1000 + 1000;
-    assert_eq!(server.ask::<usize>(&format!("ZCOUNT admit:{{g}}:leases ({in_one_lease} ({}", 1_u64 << 52)), 1);
+    assert_eq!(
+        server.ask::<usize>(&format!("ZCOUNT admit:{{g}}:leases ({in_one_lease} ({}", 1_u64 << 52)),
+        1
+    );
     let killed = Instant::now();
     assert_eq!(last.finish(), Some(0));
     assert!(!site.path("ran").exists() && killed.elapsed() < Duration::from_secs(30));

@@ -19,7 +19,8 @@ fn a_waiter_on_a_terminal_is_told_why_it_waits(site: &Site) {
     let _holder = site.hold("g -j3 --per-key 1 --key a");
     let _capped = reason("--key a", "1 of 3 in use; its key is at its cap of 1");
     let _heavy = reason("--weight 3", "; it needs 3 units");
-    let mut light = reason("", "place 3 of 3 in the queue, 1 of 3 in use; a job of weight 3 is ahead");
+    let mut light =
+        reason("", "place 3 of 3 in the queue, 1 of 3 in use; a job of weight 3 is ahead");
     site.expect(0, "limit g 0");
     light.read_until("; the gate is paused");
 }

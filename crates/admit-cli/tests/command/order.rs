@@ -10,7 +10,7 @@ in_each_scope!(
     jobs_start_by_priority_and_then_by_arrival,
     a_fair_gate_lets_a_quiet_key_pass_a_noisy_one,
     keys_hold_units_in_the_ratio_of_their_shares,
-    a_full_line_refuses_its_lowest_priority,
+    a_full_queue_refuses_its_lowest_priority,
     a_dead_waiter_that_had_passed_the_others_holds_nobody_up,
     a_key_has_its_own_cap_until_it_is_reset,
     sizes_are_read_and_shown,
@@ -60,7 +60,7 @@ fn keys_hold_units_in_the_ratio_of_their_shares(site: &Site) {
     );
 }
 
-fn a_full_line_refuses_its_lowest_priority(site: &Site) {
+fn a_full_queue_refuses_its_lowest_priority(site: &Site) {
     site.expect(0, "limit g 0 --max-waiting 2");
     let (mut low, _normal) = (site.queue("g --priority low", "true"), site.queue("g", "true"));
     assert!(site.expect(75, "run g --priority low -- true").contains("--max-waiting 2"));
