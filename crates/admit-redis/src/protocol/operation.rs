@@ -10,7 +10,7 @@ use super::stored::{MOST, Stored};
 /// does no harm.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operation {
-    /// Arrives, keeps a place in line, or collects a grant. `number` is the one that the server gave
+    /// Arrives, keeps a place in the queue, or collects a grant. `number` is the one that the server gave
     /// the ticket, or 0, and restores its place after a loss of data.
     Ask {
         serial: u64,

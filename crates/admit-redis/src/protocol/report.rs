@@ -39,7 +39,7 @@ pub(crate) enum Answer {
     Waiting {
         number: u64,
     },
-    /// If the request was in line, its record stays until its client has sent a leave.
+    /// If the request was in the queue, its record stays until its client has sent a leave.
     Refused {
         reason: Reason,
         key_limited: bool,

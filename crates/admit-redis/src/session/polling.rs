@@ -18,7 +18,7 @@ pub(super) struct Polling {
 }
 
 impl Polling {
-    /// A waiter is still in line.
+    /// A waiter is still in the queue.
     pub(super) fn schedule(&mut self, now: Instant) {
         if self.is_needed {
             self.at.get_or_insert(now + INTERVAL);

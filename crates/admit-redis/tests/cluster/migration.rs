@@ -1,6 +1,5 @@
 //! Gates in formats 1 and 2. The fixtures are never edited: they stand for the gates that are out there.
 
-use std::collections::BTreeMap;
 
 use admit_redis::{ClusterGate, FailureKind::InUse, Reason, Status, UNLIMITED};
 
@@ -31,9 +30,10 @@ fn status(server: &Server) -> Status {
     find(&server.url()).status().blocking().unwrap()
 }
 
-fn dump(server: &Server) -> BTreeMap<String, Vec<u8>> {
-    let keys = server.ask::<Vec<String>>("KEYS *").into_iter();
-    keys.map(|key| (key.clone(), server.ask(&format!("DUMP {key}")))).collect()
+/// The server's count of writes.
+fn writes(server: &Server) -> String {
+    let info: String = server.ask("INFO persistence");
+    info.lines().find(|line| line.starts_with("rdb_changes_since")).unwrap().into()
 }
 
 fn end_leases(server: &Server) {
@@ -85,7 +85,7 @@ fn a_gate_in_format_2_is_read_whole() {
 fn nothing_is_written_while_an_older_client_has_a_ticket() {
     for (fixture, format) in FIXTURES {
         let server = load(fixture);
-        let (before, gate) = (dump(&server), connect(&server.url(), 9, LONG));
+        let (before, gate) = (writes(&server), connect(&server.url(), 9, LONG));
         let old = status(&server);
         let owner = format!("pid {} on web-1", old.holders[0].pid.unwrap());
         assert!(old.format == format && !old.waiters.is_empty());
@@ -96,12 +96,12 @@ fn nothing_is_written_while_an_older_client_has_a_ticket() {
         assert!(failure(gate.set_limit(1).blocking(), InUse).contains(&owner));
         failure(gate.evict(old.holders[0].ticket).blocking(), InUse);
         failure(gate.remove().blocking(), InUse);
-        assert_eq!(dump(&server), before);
+        assert_eq!(writes(&server), before);
 
         end_leases(&server);
-        let (before, idle) = (dump(&server), status(&server));
+        let (before, idle) = (writes(&server), status(&server));
         assert_eq!((idle.format, idle.stats.in_use, idle.holders.len()), (format, 0, 0));
-        assert_eq!(dump(&server), before);
+        assert_eq!(writes(&server), before);
     }
 }
 

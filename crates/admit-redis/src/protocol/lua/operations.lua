@@ -174,6 +174,7 @@ end
 -- A builder's settings have the stamp 0, so they only create a gate.
 local restores = recovery and known > stamp
 if restores and offered == '' then return redis.error_reply('NOSETTINGS send them') end
+if known ~= stamp and not restores then settings() end
 if is_new or call('EXISTS', unpack(KEYS, 2)) < #KEYS - 1 then
   -- If the server has evicted a key, what is left cannot be trusted, so it goes too.
   reset_keys()
