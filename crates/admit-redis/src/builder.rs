@@ -62,14 +62,15 @@ impl Builder {
     /// How long this handle's permits and places outlive its process: 100 ms to a day, and 10 s by
     /// default.
     ///
-    /// A lease is renewed four times in its length, and survives an outage of a fifth of its length,
-    /// and usually of half.
+    /// A lease is renewed four times in its length, and survives an outage of a fifth of its
+    /// length, and usually of half.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
     }
 
-    /// How long a call or a new request goes on trying to reach the server: 100 ms to a day, and 3 s
-    /// by default. Time in which the server is answering this handle's other callers does not count.
+    /// How long a call or a new request goes on trying to reach the server: 100 ms to a day, and 3
+    /// s by default. Time in which the server is answering this handle's other callers does not
+    /// count.
     pub fn response_timeout(self, response_timeout: Duration) -> Self {
         Self { response_timeout, ..self }
     }
@@ -83,12 +84,14 @@ impl Builder {
         Self { replicas, ..self }
     }
 
-    /// Has `callback` supply the user and the password for each new connection, in place of the URL's.
-    /// This is for logins that expire, such as a cloud's tokens. An empty user is the default one.
+    /// Has `callback` supply the user and the password for each new connection, in place of the
+    /// URL's. This is for logins that expire, such as a cloud's tokens. An empty user is the
+    /// default one.
     ///
-    /// The callback runs on a thread of its own inside a tokio runtime, so it may block or use tokio's
-    /// I/O. Its error counts as an outage. Leases are not renewed until a reconnection is done, so have
-    /// it keep a token for as long as that is valid. Sentinels still get the login in the URL.
+    /// The callback runs on a thread of its own inside a tokio runtime, so it may block or use
+    /// tokio's I/O. Its error counts as an outage. Leases are not renewed until a reconnection is
+    /// done, so have it keep a token for as long as that is valid. Sentinels still get the login in
+    /// the URL.
     ///
     /// ```
     /// # let server = admit_testkit::Server::with("user worker on >token ~* &* +@all");
@@ -109,9 +112,9 @@ impl Builder {
         Self { credentials: Some(Credentials::new(callback)), ..self }
     }
 
-    /// Connects, and finds or creates the gate. It waits out an outage for the
-    /// [response timeout](Self::response_timeout), but fails at once on a fault that needs a person,
-    /// such as a wrong password. A gate that has connected reconnects by itself.
+    /// Connects, and finds or creates the gate. It waits out an outage for the [response
+    /// timeout](Self::response_timeout), but fails at once on a fault that needs a person, such as
+    /// a wrong password. A gate that has connected reconnects by itself.
     ///
     /// | URL | for |
     /// |---|---|
@@ -121,9 +124,9 @@ impl Builder {
     /// | `rediss://`, `rediss+sentinel://` | TLS; PEM files are `?ca=PATH&cert=PATH&key=PATH` |
     /// | `unix:///PATH[?db=DB]` | a socket |
     ///
-    /// A server that may evict any key is refused, unless the URL has `?allow_eviction=true`. No gate is
-    /// created in a server's first 2 s, since the holders of a gate that it lost may still return. A test
-    /// skips that wait with `?recovery_wait=false`.
+    /// A server that may evict any key is refused, unless the URL has `?allow_eviction=true`. No
+    /// gate is created in a server's first 2 s, since the holders of a gate that it lost may still
+    /// return. A test skips that wait with `?recovery_wait=false`.
     ///
     /// # Errors
     ///
@@ -141,10 +144,11 @@ impl Builder {
         })
     }
 
-    /// Makes a handle without contacting the server, so that a service can start while Redis is down.
+    /// Makes a handle without contacting the server, so that a service can start while Redis is
+    /// down.
     ///
-    /// The first request or call connects, and finds or creates the gate. It fails if that cannot be
-    /// done in time, and the next one tries again.
+    /// The first request or call connects, and finds or creates the gate. It fails if that cannot
+    /// be done in time, and the next one tries again.
     ///
     /// ```
     /// # let url = format!("redis://127.0.0.1:{}", admit_testkit::free_port());

@@ -1,7 +1,7 @@
 //! One limit for a fleet, on Redis or Valkey 7.0 or later.
 //!
-//! A [`ClusterGate`] serves its waiters in order, and the server wakes them. A [`Permit`] is a lease
-//! that renews itself, so a process that dies gives up its units within one lease.
+//! A [`ClusterGate`] serves its waiters in order, and the server wakes them. A [`Permit`] is a
+//! lease that renews itself, so a process that dies gives up its units within one lease.
 //!
 //! ```
 //! # let server = admit_testkit::Server::start();
@@ -22,24 +22,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Everything works on any executor, and on a plain thread by `blocking()`. A `ClusterGate` converts
-//! into an [`admit::AnyGate`], for code that should work with a gate of any scope.
+//! Everything works on any executor, and on a plain thread by `blocking()`. A `ClusterGate`
+//! converts into an [`admit::AnyGate`], for code that should work with a gate of any scope.
 //!
 //! # The promise
 //!
 //! As long as the server keeps its data, no request is admitted above the limit. Permits that are
 //! [lost](Permit::lost) do not count.
 //!
-//! If the server restarts with no data, the handles restore the gate, and it admits nobody until their
-//! permits and places are back. If a failover loses the latest writes, the gate can pass its limit until the forgotten holders reach the
-//! server again, and for one lease at most. If clients can still reach a primary that has been replaced, it
-//! acts as a second gate. [`Builder::replicas`] prevents that.
+//! If the server restarts with no data, the handles restore the gate, and it admits nobody until
+//! their permits and places are back. If a failover loses the latest writes, the gate can pass its
+//! limit until the forgotten holders reach the server again, and for one lease at most. If clients
+//! can still reach a primary that has been replaced, it acts as a second gate.
+//! [`Builder::replicas`] prevents that.
 //!
 //! # Errors and status
 //!
-//! [`Error`] keeps a refusal apart from a [`Failure`], and an outage is always the second. Those two,
-//! [`FailureKind`], [`Status`], [`Entry`] and [`Drain`] are the same types that `admit-host` has, so
-//! one piece of code serves both.
+//! [`Error`] keeps a refusal apart from a [`Failure`], and an outage is always the second. Those
+//! two, [`FailureKind`], [`Status`], [`Entry`] and [`Drain`] are the same types that `admit-host`
+//! has, so one piece of code serves both.
 //!
 //! ```
 //! # let mut server = admit_testkit::Server::start();
@@ -86,8 +87,9 @@ pub use self::{
     url::without_passwords,
 };
 
-/// Bounds how many units of work run at once, among all the processes that use its name on a server.
-/// [`StoreGate`](scope::StoreGate) describes its methods, whose calls each return a [`Call`].
+/// Bounds how many units of work run at once, among all the processes that use its name on a
+/// server. [`StoreGate`](scope::StoreGate) describes its methods, whose calls each return a
+/// [`Call`].
 ///
 /// Clones share one connection, so connect once and clone. All the gates of a process share one
 /// background thread. A handle cannot be used in a child of `fork`, which must connect again.
@@ -109,8 +111,8 @@ pub type ClusterGate = scope::StoreGate<ClusterStore, Deferred>;
 /// A request for a permit.
 ///
 /// When its wait ends it asks the server once more, and allows 250 ms or four round trips for that.
-/// If the server cannot be used it fails, at the end of its wait or sooner: after the
-/// [response timeout](Builder::response_timeout) if it is new, and after a lease if it is in the queue.
+/// If the server cannot be used it fails, at the end of its wait or sooner: after the [response
+/// timeout](Builder::response_timeout) if it is new, and after a lease if it is in the queue.
 pub type Request = scope::Request<ClusterStore, Deferred>;
 
 /// The future of a [`Request`]. A background thread takes the permit when its turn comes.

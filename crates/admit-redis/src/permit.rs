@@ -28,8 +28,8 @@ impl Drop for TicketGuard {
     }
 }
 
-/// Units of a cluster gate, on a lease that a background thread renews. A drop releases them at once,
-/// without waiting for the server.
+/// Units of a cluster gate, on a lease that a background thread renews. A drop releases them at
+/// once, without waiting for the server.
 ///
 /// ```
 /// # let server = admit_testkit::Server::start();
@@ -63,7 +63,8 @@ impl Permit {
         self.grant.queued
     }
 
-    /// The names of its units, or none if the gate had no [slots](admit::scope::StoreGate::set_slots) when it was admitted.
+    /// The names of its units, or none if the gate had no
+    /// [slots](admit::scope::StoreGate::set_slots) when it was admitted.
     pub fn slots(&self) -> &[String] {
         &self.grant.slots
     }
@@ -75,9 +76,9 @@ impl Permit {
 
     /// A fencing token, above that of every earlier admission to this gate.
     ///
-    /// A store that refuses tokens below the highest that it has seen is safe even from a holder that
-    /// was paused past its lease. Tokens follow the server's clock in microseconds, so they still
-    /// rise after a restart or a failover, unless that clock has gone back.
+    /// A store that refuses tokens below the highest that it has seen is safe even from a holder
+    /// that was paused past its lease. Tokens follow the server's clock in microseconds, so they
+    /// still rise after a restart or a failover, unless that clock has gone back.
     pub fn token(&self) -> u64 {
         self.grant.token
     }
@@ -100,8 +101,8 @@ impl Permit {
         self.remaining().is_zero()
     }
 
-    /// Why the permit was [lost](Self::lost), or `None` while it is not. If renewals failed, this is
-    /// the last failure, with the server's own error.
+    /// Why the permit was [lost](Self::lost), or `None` while it is not. If renewals failed, this
+    /// is the last failure, with the server's own error.
     pub fn lost_cause(&self) -> Option<Failure> {
         let cause = || {
             self.grant

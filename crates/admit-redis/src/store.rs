@@ -174,8 +174,8 @@ impl Store for ClusterStore {
     }
 }
 
-/// It scans all the keys at a [URL](crate::Builder::connect), until it is done or its future is dropped.
-/// The call's timeout is for each step.
+/// It scans all the keys at a [URL](crate::Builder::connect), until it is done or its future is
+/// dropped. The call's timeout is for each step.
 impl<Url: Into<String>> List<Url> for ClusterStore {
     fn names(url: Url) -> Call<Vec<String>> {
         let url = url.into();

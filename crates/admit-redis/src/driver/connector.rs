@@ -13,9 +13,11 @@ use crate::{
     url::{Address, Login, Node},
 };
 
-/// Short enough that a holder is back well within the [recovery](crate::session::RECOVERY) of its gate.
+/// Short enough that a holder is back well within the [recovery](crate::session::RECOVERY) of its
+/// gate.
 const MAX_BACKOFF: Duration = Duration::from_millis(200);
-/// No gate is created on a server that is younger, so that the handles of a lost gate restore it first.
+/// No gate is created on a server that is younger, so that the handles of a lost gate restore it
+/// first.
 const MIN_UPTIME: Duration = Duration::from_secs(2);
 /// How long an address that was the primary's may lead to a replica, as it does during a failover.
 const MAX_FAILOVER: Duration = Duration::from_secs(60);
@@ -231,8 +233,8 @@ impl Connector {
         Ok(())
     }
 
-    /// Keeps a handle from creating its gate on a server that may just have lost it. A handle that has
-    /// seen the gate restores it instead.
+    /// Keeps a handle from creating its gate on a server that may just have lost it. A handle that
+    /// has seen the gate restores it instead.
     fn check_uptime(&self, server: &Peer, info: &Info) -> Result<(), Failure> {
         let would_create = self.config.initial.is_some() && self.config.last_limit().is_none();
         let uptime = info.uptime().or(self.no_gate_since.map(|since| since.elapsed()));

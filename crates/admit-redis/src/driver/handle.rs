@@ -95,7 +95,8 @@ impl Handle {
             return Ok(());
         }
         let message = format!(
-            "the handle to the gate {:?} was made in process {}, of which this one is a fork; connect again after the fork",
+            "the handle to the gate {:?} was made in process {}, of which this one is a fork; \
+             connect again after the fork",
             self.config.name, self.pid
         );
         Err(Failure::new(FailureKind::Invalid, message))

@@ -31,7 +31,10 @@ pub(crate) fn shared() -> Result<Runtime, Failure> {
         return Ok(runtime.clone());
     }
     let runtime = start().map_err(|error| {
-        let message = format!("cannot start the thread for cluster gates: {error}; raise the limit on threads or open files");
+        let message = format!(
+            "cannot start the thread for cluster gates: {error}; raise the limit on threads or \
+             open files"
+        );
         Failure::new(FailureKind::Unavailable, message).with_source(error)
     })?;
     *shared = Some(runtime.clone());

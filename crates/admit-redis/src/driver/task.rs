@@ -1,7 +1,8 @@
 //! The task behind a gate. It joins the session to a connection, a timer and the callers' messages.
 //!
 //! Its state is behind a lock, so that a caller on a quiet gate can write its own request and spare
-//! the hop to the gates' thread. A caller only ever tries that lock, and sends a message if it is taken.
+//! the hop to the gates' thread. A caller only ever tries that lock, and sends a message if it is
+//! taken.
 
 use std::{
     future::poll_fn,
@@ -130,7 +131,9 @@ impl Driver {
         if self.inbox.poll_recv_many(cx, &mut messages, MESSAGES_PER_TURN).is_ready()
             && !messages.is_empty()
         {
-            messages.into_iter().for_each(|message| self.session.receive(message, now));
+            for message in messages {
+                self.session.receive(message, now);
+            }
             // The inbox keeps a waker only when it has nothing.
             cx.waker().wake_by_ref();
             now = Instant::now();
@@ -198,10 +201,9 @@ impl Driver {
 
     fn disconnect(&mut self) {
         let connection = self.connection.take();
-        connection
-            .iter()
-            .flat_map(Connection::unanswered)
-            .for_each(|sent| self.session.send_again(sent));
+        for sent in connection.iter().flat_map(Connection::unanswered) {
+            self.session.send_again(sent);
+        }
         self.session.disconnected();
     }
 

@@ -10,8 +10,8 @@ use super::stored::{MOST, Stored};
 /// does no harm.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operation {
-    /// Arrives, keeps a place in the queue, or collects a grant. `number` is the one that the server gave
-    /// the ticket, or 0, and restores its place after a loss of data.
+    /// Arrives, keeps a place in the queue, or collects a grant. `number` is the one that the
+    /// server gave the ticket, or 0, and restores its place after a loss of data.
     Ask {
         serial: u64,
         number: u64,
@@ -76,8 +76,8 @@ pub(crate) enum Ending {
     Refused(Reason),
 }
 
-/// The words of a ticket's record that its client supplies: the weight, the priority, the key, the PID,
-/// the host, the parent and the label.
+/// The words of a ticket's record that its client supplies: the weight, the priority, the key, the
+/// PID, the host, the parent and the label.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Description(Arc<str>);
 

@@ -141,8 +141,9 @@ impl Report {
     }
 }
 
-/// A word and two numbers. For a ticket those are its state, its number and its token, and its slots follow.
-/// For a refusal that left no ticket they are the reason, 0, and whether the key's cap was in the way.
+/// A word and two numbers. For a ticket those are its state, its number and its token, and its
+/// slots follow. For a refusal that left no ticket they are the reason, 0, and whether the key's
+/// cap was in the way.
 fn word(text: &str) -> Option<Answer> {
     let (word, rest) = text.split_once(' ')?;
     let ([number, extra], rest) = numbers(rest)?;

@@ -12,7 +12,8 @@ pub(super) const MOST: u64 = (1 << 53) - 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Stored {
-    /// The server's time of the last change, in microseconds, or 0 for a gate that is yet to be made.
+    /// The server's time of the last change, in microseconds, or 0 for a gate that is yet to be
+    /// made.
     pub(crate) stamp: u64,
     pub(crate) settings: Arc<Settings>,
 }
@@ -30,8 +31,9 @@ pub(crate) fn check_bounds(settings: &Settings) -> Result<(), Failure> {
 }
 
 impl Stored {
-    /// Offers these settings to a script that finds no gate, or an older one. The first line is how long
-    /// a restored gate waits for its tickets. The settings may be long, so the script asks for them.
+    /// Offers these settings to a script that finds no gate, or an older one. The first line is how
+    /// long a restored gate waits for its tickets. The settings may be long, so the script asks for
+    /// them.
     pub(crate) fn to_offer(&self, recovery: Duration, is_whole: bool) -> String {
         let text = if is_whole { self.settings.encode() } else { String::new() };
         format!("{}\n{text}", recovery.as_millis())

@@ -59,7 +59,8 @@ impl Fetcher {
     }
 }
 
-/// The callback gets a thread of its own, since it may block, and the gates' thread must go on renewing.
+/// The callback gets a thread of its own, since it may block, and the gates' thread must go on
+/// renewing.
 fn start(Credentials(callback): Credentials) -> oneshot::Receiver<Fetched> {
     let ((sender, fetched), runtime) = (oneshot::channel(), tokio::runtime::Handle::current());
     let fetch = move || _ = sender.send(runtime.block_on(async { (callback.0)().await }));

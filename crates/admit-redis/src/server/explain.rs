@@ -11,8 +11,8 @@ use crate::{
     url::{Address, Node},
 };
 
-const GRANT: &str = "give the user `~admit:* &admit:* +eval +evalsha +ssubscribe +spublish +time +del \
-                     +exists +@hash +@sortedset`, and as needed `+scan +wait +select \
+const GRANT: &str = "give the user `~admit:* &admit:* +eval +evalsha +ssubscribe +spublish +time \
+                     +del +exists +@hash +@sortedset`, and as needed `+scan +wait +select \
                      +cluster|slots`";
 const REACH: &str = "check that it runs and can be reached";
 const NEEDED: &str =
@@ -83,10 +83,11 @@ impl Peer {
         }
     }
 
-    /// The connection failed before the server's first reply, which is how a mistake about TLS shows.
+    /// The connection failed before the server's first reply, which is how a mistake about TLS
+    /// shows.
     pub(super) fn broken_at_start(&self, error: io::Error) -> Failure {
         #[cfg(feature = "tls")]
-        if let Some(remedy) = super::tls::remedy(&error) {
+        if let Some(remedy) = crate::url::tls::remedy(&error) {
             return self.failure(NeedsPerson, &error.to_string(), remedy).with_source(error);
         }
         let remedy = match (self.has_tls, error.kind(), &self.node) {
@@ -96,7 +97,8 @@ impl Peer {
                 format!("if it does not use TLS, start the URL with redis; if it does, {REACH}")
             }
             (true, ..) => format!(
-                "if it asks for a client's certificate, give the options cert and key; if not, {REACH}"
+                "if it asks for a client's certificate, give the options cert and key; if not, \
+                 {REACH}"
             ),
         };
         self.failure(Outage, &error.to_string(), &remedy).with_source(error)
@@ -108,12 +110,13 @@ impl Peer {
         let (fault, remedy) = match error.code() {
             "WRONGPASS" | "NOAUTH" if self.is_sentinel => (
                 NeedsPerson,
-                "check the URL's options sentinel_user and sentinel_password, which are the sentinels' own login",
+                "check the URL's options sentinel_user and sentinel_password, which are the \
+                 sentinels' own login",
             ),
             "WRONGPASS" if self.is_login_one_word => (
                 NeedsPerson,
-                "the word before the URL's @ was sent as the password, so check it; if it is a user, \
-                 write USER:PASSWORD@, or USER:@ for one with no password",
+                "the word before the URL's @ was sent as the password, so check it; if it is a \
+                 user, write USER:PASSWORD@, or USER:@ for one with no password",
             ),
             "WRONGPASS" | "NOAUTH" => (NeedsPerson, "check the user and password"),
             "NOPERM" if self.is_sentinel => {
@@ -182,7 +185,8 @@ impl Peer {
     }
 
     pub(crate) fn refused_wait(&self, error: ServerError) -> Failure {
-        let remedy = "give the user `+wait`, or ask for no replicas where a service does not offer that command";
+        let remedy = "give the user `+wait`, or ask for no replicas where a service does not \
+                      offer that command";
         let text = error.details().unwrap_or_default();
         match error.code() {
             "NOPERM" | "ERR" if !text.contains("replica") => {
@@ -217,8 +221,12 @@ impl Peer {
     pub(crate) fn may_evict(&self, policy: &str) -> Failure {
         self.failure(
             NeedsPerson,
-            &format!("it has a maxmemory and the policy {policy}, so it may evict the gate and forget its holders"),
-            "set maxmemory-policy to noeviction or a volatile policy, or accept that risk with ?allow_eviction=true in the URL",
+            &format!(
+                "it has a maxmemory and the policy {policy}, so it may evict the gate and forget \
+                 its holders"
+            ),
+            "set maxmemory-policy to noeviction or a volatile policy, or accept that risk with \
+             ?allow_eviction=true in the URL",
         )
     }
 
@@ -228,7 +236,8 @@ impl Peer {
             false => ("it may have only just started", "allow more time, or give the user `+info`"),
         };
         let problem = format!(
-            "{problem}, and admit creates no gate for 2 s, since the holders of a lost one may return"
+            "{problem}, and admit creates no gate for 2 s, since the holders of a lost one may \
+             return"
         );
         self.failure(
             Outage,

@@ -7,8 +7,6 @@ mod info;
 mod names;
 mod probe;
 mod sentinel;
-#[cfg(feature = "tls")]
-pub(crate) mod tls;
 mod wire;
 
 use std::{collections::HashMap, future::poll_fn, io, time::Duration};
@@ -71,7 +69,8 @@ pub(crate) fn no_answer(time: Duration) -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {time:.1?}"))
 }
 
-/// Tries all of the host's addresses at once, since one that drops packets would use up the timeout.
+/// Tries all of the host's addresses at once, since one that drops packets would use up the
+/// timeout.
 async fn open_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut attempts = JoinSet::from_iter(lookup_host((host, port)).await?.map(TcpStream::connect));
     let mut stream = Err(io::Error::new(io::ErrorKind::NotFound, "its name has no address"));
@@ -218,7 +217,8 @@ impl Conversation {
         within(
             self.timeout,
             poll_fn(|cx| {
-                // A server that refuses a connection says why and closes it, so its reply counts first.
+                // A server that refuses a connection says why and closes it, so its reply counts
+                // first.
                 let flushed = self.wire.flush(cx);
                 match self.wire.poll_read(cx) {
                     std::task::Poll::Pending => flushed

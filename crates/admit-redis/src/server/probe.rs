@@ -1,4 +1,5 @@
-//! Finding out whether a server that dropped a connection, or ignored it, speaks the other protocol.
+//! Finding out whether a server that dropped a connection, or ignored it, speaks the other
+//! protocol.
 //!
 //! A mistake about TLS looks like an outage, but needs a person.
 

@@ -11,7 +11,8 @@ use crate::{
 };
 
 impl Address {
-    /// The server that `seed` stands for: itself or, if it is a sentinel, the primary that it names.
+    /// The server that `seed` stands for: itself or, if it is a sentinel, the primary that it
+    /// names.
     pub(crate) async fn resolve(&self, seed: &Node, pace: Pace<'_>) -> Result<Node, Failure> {
         let Some((service, login)) = &self.sentinel else { return Ok(seed.clone()) };
         let mut sentinel =
@@ -25,7 +26,8 @@ impl Address {
             .ok_or_else(|| sentinel.peer.unknown_primary())
     }
 
-    /// Completes when a sentinel names a primary other than `primary`. One is asked in each `period`.
+    /// Completes when a sentinel names a primary other than `primary`. One is asked in each
+    /// `period`.
     pub(crate) async fn replaced(
         &self,
         primary: &Node,

@@ -1,7 +1,7 @@
 //! Commands out and values in, on a stream that is polled.
 //!
-//! The connections of the crate `redis` log in one round trip at a time, choose the TLS name themselves,
-//! and pass each command through a task. So only its encoder and its parser are used.
+//! The connections of the crate `redis` log in one round trip at a time, choose the TLS name
+//! themselves, and pass each command through a task. So only its encoder and its parser are used.
 
 use std::{
     io::{self, ErrorKind},

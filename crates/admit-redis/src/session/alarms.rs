@@ -18,7 +18,9 @@ impl Alarms {
             None => self.by_serial.remove(&serial),
         };
         if old != alarm {
-            old.into_iter().for_each(|old| _ = self.by_time.remove(&(old, serial)));
+            if let Some(old) = old {
+                self.by_time.remove(&(old, serial));
+            }
             self.by_time.extend(alarm.map(|at| (at, serial)));
         }
     }

@@ -13,7 +13,8 @@ use admit::scope::{Change, Settings, printable};
 use crate::{Failure, FailureKind, protocol::Stored, url::Node};
 
 pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
-/// What a wait that has ended allows for the server's last word, unless four round trips are longer.
+/// What a wait that has ended allows for the server's last word, unless four round trips are
+/// longer.
 pub(crate) const GRACE: Duration = Duration::from_millis(250);
 
 /// How long a restored gate admits nobody. Holders try to reconnect five times in that period.
@@ -63,7 +64,8 @@ impl Config {
     /// A call's own timeout has passed while the server was busy with this handle's other callers.
     pub(crate) fn backlog(&self) -> Failure {
         let message = format!(
-            "a call to the gate {:?} timed out behind this handle's other calls; give it a longer timeout",
+            "a call to the gate {:?} timed out behind this handle's other calls; give it a longer \
+             timeout",
             self.name
         );
         Failure::new(FailureKind::Unavailable, message).with_outage(false)
@@ -87,7 +89,8 @@ impl Config {
 
     pub(crate) fn revoked(&self) -> Failure {
         let message = format!(
-            "an operator evicted this holder of {:?}, or Redis forgot it in a restart or a failover",
+            "an operator evicted this holder of {:?}, or Redis forgot it in a restart or a \
+             failover",
             self.name
         );
         Failure::new(FailureKind::Evicted, message)
@@ -95,7 +98,8 @@ impl Config {
 
     pub(crate) fn renewal_too_late(&self) -> Failure {
         let message = format!(
-            "no renewal came back from Redis at {} in time, since it was slow or this process was paused; use a longer lease",
+            "no renewal came back from Redis at {} in time, since it was slow or this process was \
+             paused; use a longer lease",
             self.servers
         );
         Failure::new(FailureKind::Unavailable, message)
@@ -111,8 +115,8 @@ impl Config {
     pub(crate) fn warn_of_polling(&self, node: &Node, problem: &str) {
         self.learnt.polling_warning.get_or_init(|| {
             let warning = format!(
-                "Redis at {node} {}, so waiters ask ten times a second instead of being woken; allow \
-                 SSUBSCRIBE and SPUBLISH there, and check that it has memory to spare",
+                "Redis at {node} {}, so waiters ask ten times a second instead of being woken; \
+                 allow SSUBSCRIBE and SPUBLISH there, and check that it has memory to spare",
                 printable(problem)
             );
             log::warn!("{warning}");

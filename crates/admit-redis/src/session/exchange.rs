@@ -155,7 +155,9 @@ impl Exchange {
                 Self::leaving(Ending::Cancelled)
             }
             Self::Leaving { ending, caller } => {
-                caller.into_iter().for_each(|caller| tell(caller, Err(failure.clone())));
+                if let Some(caller) = caller {
+                    tell(caller, Err(failure.clone()));
+                }
                 Self::leaving(ending)
             }
             Self::Calling { caller, .. } => {

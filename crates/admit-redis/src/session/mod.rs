@@ -1,4 +1,5 @@
-//! A client's open requests, permits and calls, and what becomes of them on each message, reply and alarm.
+//! A client's open requests, permits and calls, and what becomes of them on each message, reply and
+//! alarm.
 //!
 //! A session does no I/O, and each event comes with its time. Only leases read a clock.
 
@@ -32,8 +33,8 @@ pub(crate) use self::{
 };
 use crate::protocol::{Answer, Ending, Operation, Report, Stored};
 
-/// The most permits and requests that one handle and its clones have open together. One more request
-/// is refused with [`QueueFull`](Reason::QueueFull).
+/// The most permits and requests that one handle and its clones have open together. One more
+/// request is refused with [`QueueFull`](Reason::QueueFull).
 pub const MAX_TICKETS: usize = 200_000;
 /// How often a session with holders wakes, so that its driver soon notices the end of a suspend.
 const SUSPEND_CHECK: Duration = Duration::from_millis(100);
@@ -80,7 +81,8 @@ pub(crate) struct Session {
     /// The requests that a recovering gate has put off, and when to send them again.
     put_off: Vec<u64>,
     put_off_until: Option<Instant>,
-    /// How many calls to have under way even with nothing to say. It grows while the script has work left.
+    /// How many calls to have under way even with nothing to say. It grows while the script has
+    /// work left.
     continuations: usize,
     known: Option<Stored>,
     /// When the server was last heard from, and how long its last reply took.
@@ -160,14 +162,18 @@ impl Session {
             Message::Leave(serial, ending, caller) => {
                 let (caller, timeout) = caller.unzip();
                 self.update(serial, now, |_| Some(Exchange::Leaving { ending, caller }));
-                timeout.into_iter().for_each(|timeout| self.start_timeout(serial, timeout, now));
+                if let Some(timeout) = timeout {
+                    self.start_timeout(serial, timeout, now);
+                }
             }
             Message::Stop => self.stopping = true,
         }
     }
 
     pub(crate) fn news(&mut self, serials: Vec<u64>) {
-        serials.into_iter().for_each(|serial| self.send_soon(serial));
+        for serial in serials {
+            self.send_soon(serial);
+        }
     }
 
     pub(crate) fn on_timer(&mut self, now: Instant) {
@@ -291,7 +297,8 @@ impl Session {
         }
     }
 
-    /// Callers ride out an outage until their alarms, and waiters one that their places could survive.
+    /// Callers ride out an outage until their alarms, and waiters one that their places could
+    /// survive.
     pub(crate) fn failed(&mut self, failure: Failure, now: Instant) {
         let since = self.outage.take().map_or(now, |(_, since)| since);
         let fails_waiters = now - since >= self.config.lease;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::{Exchange, Session};
 
 const INTERVAL: Duration = Duration::from_millis(100);
-/// Each poll asks for this many of the oldest waiters, who are the likeliest to have news, and for as
-/// many of the others in turn.
+/// Each poll asks for this many of the oldest waiters, who are the likeliest to have news, and for
+/// as many of the others in turn.
 const POLLED: usize = 32;
 
 #[derive(Default)]

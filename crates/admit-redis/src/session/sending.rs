@@ -1,8 +1,8 @@
 //! What a session sends next, and when.
 //!
-//! Script calls are pipelined, so a distant server does not limit their rate. Each is kept short, so
-//! that it holds up no other client. Renewals go first, and few enough other calls are under way that
-//! a renewal behind them is still in time.
+//! Script calls are pipelined, so a distant server does not limit their rate. Each is kept short,
+//! so that it holds up no other client. Renewals go first, and few enough other calls are under way
+//! that a renewal behind them is still in time.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -23,7 +23,8 @@ const RENEWAL_WINDOW: usize = 512;
 /// The most calls under way that only let the script go on with work that it has left.
 const CONTINUATIONS: usize = 16;
 
-/// The serial numbers of the tickets that have something to send. One that is not `due` is passed over.
+/// The serial numbers of the tickets that have something to send. One that is not `due` is passed
+/// over.
 #[derive(Default)]
 pub(super) struct Queues {
     /// The holders, by when their leases would be lost.
@@ -139,11 +140,13 @@ impl Session {
         Some(Sent { batch, serials, at: now, at_by_boot_clock: boot_time::Instant::now() })
     }
 
-    /// Holders go first, also so that a server that has forgotten them counts them before it admits.
+    /// Holders go first, also so that a server that has forgotten them counts them before it
+    /// admits.
     fn fill(&mut self, has_room: bool, now: Instant) -> Vec<(u64, Operation)> {
         let (mut batch, mut cost) = (Vec::new(), 0);
         while cost < BATCH {
-            // Waiters keep half of a call that is not needed for holders, however many requests come.
+            // Waiters keep half of a call that is not needed for holders, however many requests
+            // come.
             let is_routines_turn = cost >= BATCH / 2 && !self.queues.routine.is_empty();
             let queues = &mut self.queues;
             let serial = match queues.renewals.pop_first() {
@@ -182,7 +185,9 @@ impl Session {
     /// Takes back a call that will get no answer.
     pub(crate) fn send_again(&mut self, sent: &Sent) {
         self.queues.call_ended(sent);
-        sent.serials.iter().for_each(|&serial| self.retry(serial));
+        for &serial in &sent.serials {
+            self.retry(serial);
+        }
     }
 
     /// Queues a ticket's operation again, ahead of those that came after it.

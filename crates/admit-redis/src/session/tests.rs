@@ -1,4 +1,5 @@
-//! A session with no server and no waiting: each test supplies the replies, and moves the time itself.
+//! A session with no server and no waiting: each test supplies the replies, and moves the time
+//! itself.
 
 use admit::scope::Terms;
 use futures_channel::oneshot::{self, Receiver};

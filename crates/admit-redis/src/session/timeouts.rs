@@ -1,7 +1,7 @@
 //! When a caller has waited for too long, and what it is then told.
 //!
-//! A caller whose operation is still in this client's queues, or behind others on the connection, has
-//! not met an outage. So most timeouts count only the time in which the server was silent.
+//! A caller whose operation is still in this client's queues, or behind others on the connection,
+//! has not met an outage. So most timeouts count only the time in which the server was silent.
 
 use std::time::{Duration, Instant};
 

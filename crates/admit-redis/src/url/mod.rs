@@ -1,6 +1,8 @@
 //! A URL, taken apart. No error quotes any of it, since a misplaced password could be anywhere.
 
 mod options;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 
 use std::{collections::BTreeSet, fmt, path::PathBuf};
 
@@ -8,7 +10,7 @@ use admit::scope::printable;
 
 use self::options::Options;
 #[cfg(feature = "tls")]
-use crate::server::tls::Tls;
+use self::tls::Tls;
 use crate::{Failure, FailureKind};
 
 #[cfg(not(feature = "tls"))]

@@ -62,8 +62,8 @@ const OTHERS: [&str; 11] = [
     "username",
 ];
 
-/// Splits off the options, with their `?`. A password may hold `?` and `@` as they are, before the host
-/// or among the options, so they start only at a name that is known.
+/// Splits off the options, with their `?`. A password may hold `?` and `@` as they are, before the
+/// host or among the options, so they start only at a name that is known.
 pub(super) fn split(url: &str) -> (&str, &str) {
     let names = OWN.iter().chain(&IGNORED).chain(&OTHERS);
     url.split_at(names.filter_map(|name| url.find(&format!("?{name}="))).min().unwrap_or(url.len()))
@@ -75,13 +75,15 @@ pub(super) fn unknown() -> Failure {
 
 pub(super) fn skips_verification(option: &str) -> Failure {
     let message = format!(
-        "the Redis URL's {option} asks to skip a check of the server's certificate, which admit never does; \
-         take it out, and give the server's own certificate or its authority's as `ca=PATH`"
+        "the Redis URL's {option} asks to skip a check of the server's certificate, which admit \
+         never does; take it out, and give the server's own certificate or its authority's as \
+         `ca=PATH`"
     );
     Failure::new(crate::FailureKind::Invalid, message)
 }
 
-/// A URL can name its database in the path and as an option. Where it does so twice, both must agree.
+/// A URL can name its database in the path and as an option. Where it does so twice, both must
+/// agree.
 pub(super) fn one_database<'a>(first: &'a str, second: &'a str) -> Result<&'a str, Failure> {
     match (first.parse::<u32>(), second.parse::<u32>()) {
         (Ok(first), Ok(second)) if first != second => {

@@ -1,6 +1,5 @@
 //! Gates in formats 1 and 2. The fixtures are never edited: they stand for the gates that are out there.
 
-
 use admit_redis::{ClusterGate, FailureKind::InUse, Reason, Status, UNLIMITED};
 
 use crate::support::*;

@@ -1,15 +1,15 @@
 #!lua flags=allow-oom
--- A script is this file and others, joined as protocol/mod.rs says. A server that is out of memory must
--- still release, hence the flag. docs/formats.md has the layout of the keys.
+-- A script is this file and others, joined as protocol/mod.rs says. A server that is out of memory
+-- must still release, hence the flag. docs/formats.md has the layout of the keys.
 --
--- ARGV is the lease in milliseconds; the stamp of the settings that the caller knows; how to restore
--- the gate, as stored.rs writes that; and then one text for each operation, with tabs between its
--- words. The reply is a header, and then an answer to each operation.
+-- ARGV is the lease in milliseconds; the stamp of the settings that the caller knows; how to
+-- restore the gate, as stored.rs writes that; and then one text for each operation, with tabs
+-- between its words. The reply is a header, and then an answer to each operation.
 
 local GATE, TICKETS, LEASES, USAGE, INDEX = unpack(KEYS)
 local call, format = redis.call, string.format
 
--- Each command that a script runs costs more than the rest of its work, so all that every call needs
--- is in one field, `state`.
+-- Each command that a script runs costs more than the rest of its work, so all that every call
+-- needs is in one field, `state`.
 local version, state = unpack(call('HMGET', GATE, 'format', 'state'))
 

@@ -1,8 +1,8 @@
--- Answers for a gate in format 1 or 2, in place of the gate's script. It follows store.lua and reading.lua,
--- and its KEYS go on with those that only the older formats have.
+-- Answers for a gate in format 1 or 2, in place of the gate's script. It follows store.lua and
+-- reading.lua, and its KEYS go on with those that only the older formats have.
 --
--- It writes nothing, until an operation needs to write and no lease is running. It then migrates the
--- gate, and the error CURRENT has the client send the same operations to the gate's script.
+-- It writes nothing, until an operation needs to write and no lease is running. It then migrates
+-- the gate, and the error CURRENT has the client send the same operations to the gate's script.
 
 if version ~= '1' and version ~= '2' then return redis.error_reply('CURRENT format') end
 

@@ -1,16 +1,17 @@
 -- What a client may ask, and the script's body.
 --
--- An operation on a ticket says what the ticket should be, so sending it twice does no harm. Calls are
--- pipelined, so every operation gets an answer at once, even if the script has work left.
+-- An operation on a ticket says what the ticket should be, so sending it twice does no harm. Calls
+-- are pipelined, so every operation gets an answer at once, even if the script has work left.
 
--- Whether the script has no work left. If it has, an operation that depends on that is answered AGAIN.
+-- Whether the script has no work left. If it has, an operation that depends on that is answered
+-- AGAIN.
 local settled = true
 local AGAIN, DONE, NOT_DONE = 'again 0 0', 'done 1 0', 'done 0 0'
 
 local expires = now + ARGV[1]
 
--- While the gate recovers, a ticket gets back the number that it had. Otherwise it has none until it
--- is stored.
+-- While the gate recovers, a ticket gets back the number that it had. Otherwise it has none until
+-- it is stored.
 local function number(t)
   if not t.state and not (recovering and t.number > 0) then t.number = last_ticket + 1 end
   last_ticket = math.max(last_ticket, t.number)
@@ -31,7 +32,8 @@ local function admit(t)
   last_token = math.max(last_token + 1, micros)
   t.token, t.since = last_token, now
   if slot_count > 0 then
-    -- There are enough: holders have at most one name for each unit, and the limit is at most the list's length.
+    -- There are enough: holders have at most one name for each unit, and the limit is at most the
+    -- list's length.
     count_out('', 0)
     local seen, names = {}, {}
     for name in setting('slots'):gmatch('[^,]+') do
@@ -47,7 +49,8 @@ local function admit(t)
   admitted = admitted + 1
 end
 
--- Puts an arrival in the queue. Returns its refusal, if the queue is full and has nobody better to refuse.
+-- Puts an arrival in the queue. Returns its refusal, if the queue is full and has nobody better to
+-- refuse.
 local function join(t)
   number(t)
   move(t, 'waiting')

@@ -1,7 +1,7 @@
 -- Who goes next. This gives the answers of `policy::decide` in the crate `admit`, without a search.
 --
--- INDEX holds four sorted lists, each behind a letter. Their numbers have fixed widths, and a priority
--- is written as 3 less itself, so whoever is first in a list goes first.
+-- INDEX holds four sorted lists, each behind a letter. Their numbers have fixed widths, and a
+-- priority is written as 3 less itself, so whoever is first in a list goes first.
 --   Q: each key's waiters, by priority and then in order of arrival.
 --   R: the keys whose first waiter fits the key's cap.
 --   G: the grants that have not been collected.
@@ -61,8 +61,8 @@ local function fits_cap(key, weight)
   return key == '' or weight <= rule_of(key) - record(key).units
 end
 
--- Files a key again, after any change to its units, its waiters or its settings. `is_served` says that
--- one of its waiters has just been granted.
+-- Files a key again, after any change to its units, its waiters or its settings. `is_served` says
+-- that one of its waiters has just been granted.
 local function rank(key, is_served)
   local r, first, ready, shed = record(key), first_of(key), '', ''
   if first and (is_served or r.turn == '') then

@@ -1,6 +1,7 @@
 -- Moving tickets between their states, and granting all who fit.
 
--- How many tickets one call may expire, withdraw, judge again or grant. The caller comes back for the rest.
+-- How many tickets one call may expire, withdraw, judge again or grant. The caller comes back for
+-- the rest.
 local steps_left = 100
 -- For each client, its tickets that have news.
 local news = {}
@@ -141,8 +142,9 @@ local function settle()
   return true
 end
 
--- A waiter's client calls again when the earliest lease that it has heard of ends. If a shorter lease
--- has begun since, its holder could die unnoticed. So whoever is next to go is told to call now.
+-- A waiter's client calls again when the earliest lease that it has heard of ends. If a shorter
+-- lease has begun since, its holder could die unnoticed. So whoever is next to go is told to call
+-- now.
 local function tell_front()
   local first = front()
   if first and (first.id ~= told or is_shortened) then notify(first) end

@@ -1,5 +1,5 @@
--- The totals, the `counts`, and some tickets. `what` is `counts` for none, `few` for all unless they
--- are many, or a cursor.
+-- The totals, the `counts`, and some tickets. `what` is `counts` for none, `few` for all unless
+-- they are many, or a cursor.
 local function reading(what, counts)
   local page, size = { '0', {} }, what ~= 'counts' and call('HLEN', TICKETS) - 1
   if what == 'few' and size <= 200 or what == '0' and size <= 1000 then

@@ -1,6 +1,7 @@
--- Lua makes every function of a script anew on each call, which takes as long as a simple call's work.
--- So the commonest calls are answered first: one request with no key, or one release of such a permit,
--- on an open gate with no waiter, no slots and no work under way. The other files would do the same.
+-- Lua makes every function of a script anew on each call, which takes as long as a simple call's
+-- work. So the commonest calls are answered first: one request with no key, or one release of such
+-- a permit, on an open gate with no waiter, no slots and no work under way. The other files would
+-- do the same.
 if #ARGV == 4 and version == '3' and state then
   local settings, stamp, limit, in_use, admitted, last_ticket, last_token, earliest, rest =
     state:match('^((%d+) (%d+) 0 0 0 0) (%d+) (%d+) (%d+) (%d+) (%d+)( .*)$')

@@ -7,7 +7,8 @@ local clock = call('TIME')
 local micros = clock[1] * 1000000 + clock[2]
 local now = math.floor(micros / 1000)
 
--- The words of `state`. Those that come from the settings are kept here so that few calls read them.
+-- The words of `state`. Those that come from the settings are kept here so that few calls read
+-- them.
 local STATE = '%d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d %d'
 local stamp, limit, closed, slot_count, waiting, is_busy = -1, 0, 0, 0, 0, 0
 local in_use, admitted, last_ticket, last_token = 0, 0, 0, 0
@@ -74,7 +75,8 @@ end
 -- The records of the keys that this call has read. The empty key stands for no key.
 local records = {}
 
--- A key's units, its number of holders and waiters and, while it waits, its turn and its members of INDEX.
+-- A key's units, its number of holders and waiters and, while it waits, its turn and its members of
+-- INDEX.
 local function record(key)
   if not records[key] then
     local text = call('HGET', USAGE, key)
@@ -122,7 +124,8 @@ local function count(total)
   call('HINCRBY', GATE, total, '1')
 end
 
--- The description is what the client supplies: the weight, the priority, the key, and what is only shown.
+-- The description is what the client supplies: the weight, the priority, the key, and what is only
+-- shown.
 local function ticket(id, number, description, slots)
   local weight, priority, key = description:match('^(%d+)\t([0-3])\t([^\t]*)\t')
   return weight and { id = id, number = number + 0, since = now, token = 0, slots = slots,

@@ -32,7 +32,8 @@ fn invalid(message: String) -> Failure {
 /// The path is not quoted, since a misplaced password could be anywhere in a URL.
 fn unreadable(option: &str, error: impl Error) -> Failure {
     invalid(format!(
-        "cannot read the Redis URL's {option} file: {error}; check its path, and that it is in PEM form"
+        "cannot read the Redis URL's {option} file: {error}; check its path, and that it is in \
+         PEM form"
     ))
 }
 
@@ -75,7 +76,13 @@ impl Tls {
         let usual =
             WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
                 .build();
-        let usual = usual.map_err(|_| invalid("a rediss URL has no certificate to trust; install the system's, or give the option ca".into()))?;
+        let usual = usual.map_err(|_| {
+            invalid(
+                "a rediss URL has no certificate to trust; install the system's, or give the \
+                 option ca"
+                    .into(),
+            )
+        })?;
         let names =
             Vec::from_iter(hosts.filter_map(|host| ServerName::try_from(host.to_owned()).ok()));
         let host_name = names.iter().find(|name| matches!(name, ServerName::DnsName(_))).cloned();
@@ -101,7 +108,7 @@ impl Tls {
         Ok(Self { config, verifier, host_name })
     }
 
-    pub(super) async fn connect(
+    pub(crate) async fn connect(
         &self,
         host: &str,
         stream: TcpStream,
@@ -121,7 +128,7 @@ impl Tls {
 }
 
 /// The remedy for an error that TLS itself has found.
-pub(super) fn remedy(error: &io::Error) -> Option<&'static str> {
+pub(crate) fn remedy(error: &io::Error) -> Option<&'static str> {
     use AlertDescription::{BadCertificate, CertificateExpired, CertificateRequired, UnknownCA};
     Some(match error.get_ref()?.downcast_ref()? {
         rustls::Error::InvalidCertificate(_) => "check the URL's host, and its option ca",
@@ -131,7 +138,8 @@ pub(super) fn remedy(error: &io::Error) -> Option<&'static str> {
         rustls::Error::AlertReceived(
             BadCertificate | CertificateExpired | CertificateRequired | UnknownCA,
         ) => {
-            "it wants a client's certificate that it trusts, so check the URL's options cert and key"
+            "it wants a client's certificate that it trusts, so check the URL's options cert and \
+             key"
         }
         _ => return None,
     })
@@ -141,10 +149,11 @@ pub(super) fn remedy(error: &io::Error) -> Option<&'static str> {
 #[derive(Clone, Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
-    /// The certificates in `ca`. A server that shows one of these very ones needs no issuer and no name.
+    /// The certificates in `ca`. A server that shows one of these very ones needs no issuer and no
+    /// name.
     given: Vec<CertificateDer<'static>>,
-    /// The node's own host, and those in the URL. Cluster and Sentinel announce a node by its address,
-    /// while its certificate may name only the service.
+    /// The node's own host, and those in the URL. Cluster and Sentinel announce a node by its
+    /// address, while its certificate may name only the service.
     names: Vec<ServerName<'static>>,
 }
 
