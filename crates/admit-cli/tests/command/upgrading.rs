@@ -27,6 +27,8 @@ fn a_run_says_why_it_waits_and_starts_when_the_old_jobs_end(site: &Site, end: im
         let text = site.expect(code, words);
         assert!(text.contains("older admit") && text.contains("pid 4242"), "{words}: {text}");
     }
+    let text = site.expect(125, "evict g 11");
+    assert!(text.contains("older admit") && !text.contains("--force"), "{text}");
     assert_eq!(site.expect(75, "run g -q --timeout 0.2 -- true"), "");
     site.expect(0, "key g acme");
 
