@@ -185,7 +185,7 @@ pub fn all(setting: Setting) -> Vec<Scenario> {
         Scenario { setting: large, start: 8, ..plain("low start", vec![then(120.0, 0.8)]) },
         plain("spike", vec![at(60.0, 0.5), then(600.0, 0.01), then(60.0, 5.0)]),
         twisted("weights", Twist::Weights, shrinks()),
-        twisted("waiting line", Twist::Queue, shrinks()),
+        twisted("waiting queue", Twist::Queue, shrinks()),
         twisted("keys", Twist::Keys, shrinks()),
         twisted("priorities", Twist::Priorities, shrinks()),
         twisted("closed loop", Twist::ClosedLoop, shrinks()),

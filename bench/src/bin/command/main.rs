@@ -165,10 +165,10 @@ fn main() -> Result {
     let reported = report(vec![runs, hand_offs], "flock", None);
     Command::new("tsp").arg("-K").env("TS_SOCKET", dir.join("tsp")).status()?;
     let mut cpu = Row::new("CPU for each job", 3);
-    for (name, jobs) in [("100 in line", 100), ("1,000", 1000), ("3,000", 3000)] {
+    for (name, jobs) in [("100 waiting", 100), ("1,000", 1000), ("3,000", 3000)] {
         cpu = cpu.with(name, move || cpu_for_each(jobs, dir).expect("every job runs"));
     }
-    report(vec![cpu], "100 in line", None)?;
+    report(vec![cpu], "100 waiting", None)?;
     if std::env::args().len() == 1 {
         let worst: Vec<_> =
             TOOLS.iter().zip(&disorder).map(|(tool, n)| format!("{tool} {}", n.get())).collect();
