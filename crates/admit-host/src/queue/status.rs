@@ -83,10 +83,15 @@ pub(crate) fn read(
     Snapshot { stored, header, index, slots }.show(gate, detail)
 }
 
-/// A status that costs the gate nothing. Only this handle's latest waiter has a PID.
+/// A status that takes no lock. Of the tickets in the current format, only this handle's latest
+/// waiter has a PID.
 fn glance(gate: &GatePath) -> Result<Status, Failure> {
-    let own = gate.last_queued.load(Relaxed);
-    Ok(Snapshot::peek(gate)?
+    let (snapshot, own) = (Snapshot::peek(gate)?, gate.last_queued.load(Relaxed));
+    if snapshot.stored.format < FORMAT {
+        // Whoever waits for older clients to leave needs to know who they are.
+        return snapshot.show(gate, Detail::Entries);
+    }
+    Ok(snapshot
         .to_status(|ticket, entry| entry.pid = (ticket.number == own).then(std::process::id)))
 }
 
