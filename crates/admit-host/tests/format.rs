@@ -67,6 +67,8 @@ fn assert_covers(new: &Value, old: &Value, path: &str) {
     }
 }
 
+/// A timeout that no request here should reach.
+const LONG: Duration = Duration::from_secs(10);
 const WRITTEN: [&str; 3] = ["written-by-39c8937", "written-by-daf61e2", "closed-by-39c8937"];
 const IN_USE: [&str; 2] = [WRITTEN[0], WRITTEN[1]];
 
@@ -103,8 +105,8 @@ fn one_live_ticket_keeps_an_older_gate_as_it_is() {
         for (request, reason) in [
             (gate.acquire().no_wait(), Reason::Full),
             (gate.acquire().timeout(Duration::from_millis(20)), Reason::TimedOut),
-            (gate.acquire().weight(5), Reason::TooLarge),
-            (gate.acquire_for("acme").weight(4), Reason::TooLarge),
+            (gate.acquire().weight(5).timeout(LONG), Reason::TooLarge),
+            (gate.acquire_for("acme").weight(4).timeout(LONG), Reason::TooLarge),
         ] {
             assert_eq!(request.blocking().unwrap_err().refusal().unwrap().reason(), reason);
         }
@@ -119,7 +121,7 @@ fn a_closed_older_gate_refuses_at_once_while_a_job_runs_and_stays_closed_afterwa
     mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
     let job = File::options().read(true).write(true).open(pipe).unwrap();
     for (job, format) in [(Some(job), 1), (None, 3)] {
-        let error = gate.acquire().timeout(Duration::from_secs(30)).blocking().unwrap_err();
+        let error = gate.acquire().timeout(LONG).blocking().unwrap_err();
         assert_eq!(error.refusal().unwrap().reason(), Reason::Closed);
         assert_eq!(gate.status().unwrap().format, format);
         drop(job);
