@@ -89,7 +89,7 @@ fn reading_an_older_gate_shows_what_its_own_command_did_and_writes_nothing() {
 
 #[test]
 fn one_live_ticket_keeps_an_older_gate_as_it_is() {
-    for (fixture, pid) in IN_USE.into_iter().zip([8508, 8611]) {
+    for (fixture, pid) in IN_USE.into_iter().zip([8508, 22206]) {
         let (_root, gate, mut pipes) = open(fixture);
         let _last_waiter = pipes.pop();
         drop(pipes);
