@@ -12,8 +12,7 @@ use admit::scope::{Change, Open, Settings, check_name};
 use crate::{
     Failure, HostGate, HostStore,
     disk::{
-        path::GatePath,
-        root,
+        GatePath, root,
         settings::{self, Stored},
     },
     sys::failure::io_failure,

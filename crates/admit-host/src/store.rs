@@ -12,7 +12,7 @@ use admit::scope::{Call, Change, Detail, List, Store, Terms, Timeout, check_name
 
 use crate::{
     Error, Failure, Permit, Status,
-    disk::{dir::LOCK, listing::Listing, path::GatePath, pipe, root, settings},
+    disk::{GatePath, LOCK, Listing, pipe, root, settings},
     lock::{LOCK_TIMEOUT, lock, lock_timeout},
     queue::{
         acquire::acquire,
@@ -158,17 +158,15 @@ fn names_in(dir: &Path) -> Result<Vec<String>, Failure> {
         entries => entries.map_err(|error| io_failure("read", dir, error))?,
     };
     // A directory that this user may not enter is listed, so that reading it says why.
-    let has = |entry: &fs::DirEntry, file: &str| match fs::symlink_metadata(entry.path().join(file))
-    {
+    let is_gate = |entry: &fs::DirEntry| match fs::symlink_metadata(entry.path().join(LOCK)) {
         Err(error) => {
             error.kind() == ErrorKind::PermissionDenied
                 && entry.file_type().is_ok_and(|kind| kind.is_dir())
         }
         Ok(_) => true,
     };
-    let gates = entries.flatten().filter(|entry| has(entry, LOCK));
-    let mut names: Vec<String> =
-        gates.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let gates = entries.flatten().filter(is_gate);
+    let mut names = Vec::from_iter(gates.filter_map(|entry| entry.file_name().into_string().ok()));
     names.retain(|name| check_name(name).is_ok());
     names.sort();
     Ok(names)

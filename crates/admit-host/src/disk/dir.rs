@@ -16,7 +16,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::record::Record;
+use super::Record;
 
 /// How the file `settings` starts.
 pub(super) const MAGIC: &str = "admit-host ";

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use admit::Priority;
 
-use super::record::Record;
+use super::Record;
 
 /// A record is its state, the length of its key, its number, its weight, its turn and its priority,
 /// and then the key.
@@ -94,10 +94,8 @@ impl Index {
 
     /// The priorities that waiters may have, from the highest to the lowest.
     pub(crate) fn priorities(&self) -> impl Iterator<Item = Priority> {
-        Priority::ALL
-            .into_iter()
-            .rev()
-            .filter(|&priority| self.priorities >> priority as u8 & 1 > 0)
+        let is_present = |&priority: &Priority| self.priorities & (1 << priority as u8) != 0;
+        Priority::ALL.into_iter().rev().filter(is_present)
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {

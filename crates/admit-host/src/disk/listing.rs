@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rustix::fs::FileType;
 
-use super::{dir::GateDir, index::Index, path::GatePath, record::Record};
+use super::{GateDir, GatePath, Index, Record};
 use crate::Failure;
 
 pub(crate) struct Listing {

@@ -7,7 +7,7 @@ use std::{fs::File, io, os::unix::fs::FileExt};
 
 use admit::{Reason, Stats};
 
-use super::index::Index;
+use super::Index;
 
 /// The stored order, which stays as it is when a reason is added.
 const REASONS: [Reason; 7] = [

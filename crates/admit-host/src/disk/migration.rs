@@ -11,12 +11,8 @@ use admit::{
 };
 
 use super::{
+    GatePath, Header, Index, Listing, Note,
     dir::{GateDir, SLOTS},
-    index::Index,
-    listing::Listing,
-    lock_file::Header,
-    note::Note,
-    path::GatePath,
     pipe,
     slots::{self, Assignments},
 };

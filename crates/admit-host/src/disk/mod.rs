@@ -1,16 +1,26 @@
 //! The files of a gate, as `docs/formats.md` describes them. Nothing here decides who may enter.
 
 mod checksum;
-pub(crate) mod dir;
-pub(crate) mod index;
-pub(crate) mod listing;
-pub(crate) mod lock_file;
+mod dir;
+mod index;
+mod listing;
+mod lock_file;
 pub(crate) mod migration;
-pub(crate) mod note;
+mod note;
 mod ownership;
-pub(crate) mod path;
+mod path;
 pub(crate) mod pipe;
-pub(crate) mod record;
+mod record;
 pub(crate) mod root;
 pub(crate) mod settings;
 pub(crate) mod slots;
+
+pub(crate) use self::{
+    dir::{GateDir, LOCK, is_same_file},
+    index::Index,
+    listing::Listing,
+    lock_file::{CROWDED_LENGTH, Header},
+    note::Note,
+    path::GatePath,
+    record::Record,
+};

@@ -2,7 +2,7 @@
 
 use admit::scope::Terms;
 
-use super::{dir::GateDir, record::Record};
+use super::{GateDir, Record};
 use crate::sys::process;
 
 /// Lines for the PID, the user, the parent and the label, and then one for each job. No admission

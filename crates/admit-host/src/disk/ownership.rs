@@ -5,8 +5,8 @@ use std::io;
 use rustix::fs::FileType;
 
 use super::{
+    Record,
     dir::{DRAFT, GateDir, LOCK, MAGIC, SETTINGS, SLOTS},
-    record::Record,
 };
 
 /// The name of an entry that admit has not written, if the directory has one.

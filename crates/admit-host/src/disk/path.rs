@@ -120,10 +120,8 @@ impl GatePath {
     }
 
     pub(crate) fn not_found(&self) -> Failure {
-        Failure::not_found(
-            &self.name,
-            format_args!("in {:?}", self.path.parent().unwrap_or(&self.path)),
-        )
+        let root = self.path.parent().unwrap_or(&self.path);
+        Failure::not_found(&self.name, format_args!("in {root:?}"))
     }
 
     pub(crate) fn not_a_gate(&self) -> Failure {
@@ -140,10 +138,7 @@ impl GatePath {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         // Relaxed: it only has to be unique.
-        self.path.with_file_name(format!(
-            ".{}-{time}-{}",
-            std::process::id(),
-            COUNT.fetch_add(1, Relaxed)
-        ))
+        let count = COUNT.fetch_add(1, Relaxed);
+        self.path.with_file_name(format!(".{}-{time}-{count}", std::process::id()))
     }
 }

@@ -4,7 +4,7 @@ use std::{io::ErrorKind, os::fd::OwnedFd};
 
 use rustix::{fs::OFlags, io::Errno};
 
-use super::{dir::GateDir, record::Record};
+use super::{GateDir, Record};
 use crate::{Reason, Refusal, sys::process};
 
 /// The byte that tells a waiter to look at the gate.

@@ -35,10 +35,9 @@ impl Record<'_> {
     pub(crate) fn pipe_name(&self) -> String {
         let key = self.key.as_ref().map_or(String::new(), |key| format!("-{}", hex::encode(key)));
         let state = if self.held { "held" } else { "wait" };
-        let priority = if self.priority == Priority::Normal {
-            String::new()
-        } else {
-            format!("+{}", self.priority as u8)
+        let priority = match self.priority {
+            Priority::Normal => String::new(),
+            priority => format!("+{}", priority as u8),
         };
         let slots = if self.has_slots { "+s" } else { "" };
         format!("{}-{}{key}{priority}{slots}.{state}", self.number, self.weight)

@@ -5,10 +5,9 @@ use std::io::{self, ErrorKind};
 use admit::scope::{Failure, Settings};
 
 use super::{
-    checksum,
+    GatePath, checksum,
     dir::{self, GateDir, MAGIC, SETTINGS},
     migration,
-    path::GatePath,
 };
 
 pub(crate) const FORMAT: u32 = 3;

@@ -9,11 +9,8 @@ use std::{collections::BTreeMap, io};
 use admit::scope::{Failure, FailureKind, free_slots};
 
 use super::{
-    checksum,
+    GatePath, Index, Record, checksum,
     dir::{GateDir, SLOTS},
-    index::Index,
-    path::GatePath,
-    record::Record,
 };
 
 /// The names that each ticket holds.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::file::{Lock, wait_for_lock};
-use crate::{Failure, disk::path::GatePath, sys::threads};
+use crate::{Failure, disk::GatePath, sys::threads};
 
 type Caller = Box<dyn FnOnce(Result<Lock, Failure>) + Send>;
 

@@ -9,11 +9,7 @@ use rustix::{
 
 use crate::{
     Failure,
-    disk::{
-        dir::{GateDir, LOCK, is_same_file},
-        lock_file::CROWDED_LENGTH,
-        path::GatePath,
-    },
+    disk::{CROWDED_LENGTH, GateDir, GatePath, LOCK, is_same_file},
 };
 
 /// A gate's lock, held until this is dropped.

@@ -21,7 +21,7 @@ pub(crate) use self::{
     file::{Lock, try_lock},
     stuck::LOCK_TIMEOUT,
 };
-use crate::{Failure, disk::path::GatePath};
+use crate::{Failure, disk::GatePath};
 
 /// How often a caller in the queue checks that the lock changes hands.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);

@@ -11,7 +11,7 @@ use procfs_core::process::Stat;
 
 use crate::{
     Failure, FailureKind,
-    disk::{dir::LOCK, lock_file::Header, path::GatePath},
+    disk::{GatePath, Header, LOCK},
     sys::process,
 };
 

@@ -8,7 +8,7 @@ use admit::{
 use super::{plan, transaction::Transaction};
 use crate::{
     Failure, FailureKind,
-    disk::{note::Note, pipe, record::Record, settings},
+    disk::{Note, Record, pipe, settings},
 };
 
 impl Transaction<'_> {

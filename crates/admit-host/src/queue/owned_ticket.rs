@@ -8,7 +8,7 @@ use rustix::fs::fstat;
 use super::transaction::Transaction;
 use crate::{
     Failure,
-    disk::{dir::GateDir, path::GatePath, record::Record},
+    disk::{GateDir, GatePath, Record},
     lock::{Lock, callers, try_lock},
 };
 

@@ -60,19 +60,19 @@ impl Permit {
     /// Starts a child that keeps the permit if this process dies first.
     ///
     /// Wait for the child before you drop the permit: a drop frees the units whatever still runs,
-    /// so that a daemon which the child leaves behind does not keep it.
+    /// so that a daemon which the child leaves behind does not keep them.
     ///
     /// # Errors
     ///
     /// As [`Command::spawn`], or if the child cannot be recorded. It then never runs.
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
-        let OwnedTicket { dir, ticket, pipe, .. } = &self.owned;
-        match dir.open(&ticket.note_name(), OFlags::WRONLY | OFlags::APPEND) {
+        let OwnedTicket { dir, pipe, .. } = &self.owned;
+        match self.open_note() {
             // The ticket has been evicted, so there is no permit to keep.
             Err(Errno::NOENT) => {}
             note => {
                 let inherited = [pipe.try_clone()?, dir.as_fd().try_clone_to_owned()?];
-                process::bind_to_ticket(&mut command, inherited, File::from(note?));
+                process::bind_to_ticket(&mut command, inherited, note?);
             }
         }
         command.spawn()
@@ -81,11 +81,14 @@ impl Permit {
     /// Has the running process `pid` keep the permit if this process dies first, as a child of
     /// [`spawn`](Self::spawn) does. It does nothing if that process cannot be recorded.
     pub fn keep_for(&self, pid: i32) {
-        let note =
-            self.owned.dir.open(&self.owned.ticket.note_name(), OFlags::WRONLY | OFlags::APPEND);
-        let _ = note
-            .map_err(io::Error::from)
-            .and_then(|note| process::record_job(File::from(note), pid));
+        if let Ok(note) = self.open_note() {
+            let _ = process::record_job(note, pid);
+        }
+    }
+
+    fn open_note(&self) -> Result<File, Errno> {
+        let OwnedTicket { dir, ticket, .. } = &self.owned;
+        dir.open(&ticket.note_name(), OFlags::WRONLY | OFlags::APPEND).map(File::from)
     }
 
     /// Releases as a drop does, but waits for the gate's lock.

@@ -8,7 +8,7 @@ use admit::{
     scope::Settings,
 };
 
-use crate::disk::{index::Index, record::Record};
+use crate::disk::{Index, Record};
 
 /// How many waiters the policy is shown at first.
 const FIRST_WINDOW: usize = 8;

@@ -18,14 +18,7 @@ use super::{
 use crate::{
     Entry, Failure, Status,
     disk::{
-        dir::{GateDir, LOCK},
-        index::Index,
-        listing::Listing,
-        lock_file::Header,
-        migration,
-        note::Note,
-        path::GatePath,
-        record::Record,
+        GateDir, GatePath, Header, Index, LOCK, Listing, Note, Record, migration,
         settings::{self, FORMAT, Stored},
         slots::{self, Assignments},
     },

@@ -20,15 +20,8 @@ use super::plan::Queue;
 use crate::{
     Failure,
     disk::{
-        dir::GateDir,
-        index::Index,
-        listing::Listing,
-        lock_file::Header,
-        migration,
-        note::Note,
-        path::GatePath,
+        GateDir, GatePath, Header, Index, Listing, Note, Record, migration,
         pipe::{self, Life},
-        record::Record,
         settings::{self, FORMAT, Stored},
         slots,
     },
@@ -222,8 +215,7 @@ impl<'a> Transaction<'a> {
         let slots =
             slots::assign(self.gate, self.dir(), &self.index, &self.settings.slots, ticket)?;
         let holder = Record { held: true, has_slots: !slots.is_empty(), ..ticket.clone() };
-        // Two must now watch others: the first waiter, who watches every holder, and the one
-        // behind.
+        // The first waiter must watch this new holder, and the one behind must watch someone else.
         if self.index.unwoken_waiters().next().is_some_and(|first| first.number < ticket.number) {
             self.wake_first();
         }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Error, Failure, FailureKind, MAX_TICKETS, Reason, Refusal,
-    disk::{path::GatePath, pipe, record::Record, settings},
+    disk::{GatePath, Record, pipe, settings},
     lock::{LOCK_TIMEOUT, Lock, lock, lock_timeout},
     sys::failure::is_name_taken,
 };

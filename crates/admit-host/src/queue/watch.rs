@@ -18,8 +18,8 @@ use rustix::{
 
 use super::transaction::{PROBE_BATCH, Transaction};
 use crate::disk::{
+    Record,
     pipe::{self, Life},
-    record::Record,
 };
 
 /// A waiter looks again after this long for each place in the queue, in case the one that should
