@@ -214,7 +214,7 @@ impl KeyTable {
     ) {
         for entry in self.entries::<K>().iter().filter(|entry| entry.lane().is_some()) {
             let rule = machine.key_rule(entry.lane());
-            all.extend((!rule.is_default()).then(|| rule.of(entry.key.clone())));
+            all.extend(rule.of(entry.key.clone(), 0));
         }
     }
 

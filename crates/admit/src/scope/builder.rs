@@ -35,41 +35,46 @@ pub trait List<Place> {
 #[macro_export]
 macro_rules! settings_methods {
     ($field:ident) => {
-        /// Creates the gate with this limit if it does not exist. If it does, its stored settings
-        /// stand, and the gate's `warning` tells of a different value here.
+        /// Declares the limit, and creates the gate with it if there is none.
+        ///
+        /// A declared value that is stricter than the one in force applies at once. A looser one
+        /// applies once the gate's present holders and waiters have gone. Declaring the same value
+        /// again changes nothing, and no declaration goes past an operator's override, such as
+        /// `set_limit`. The gate's `warning` says when a declared value is not in force.
         pub fn limit(mut self, limit: usize) -> Self {
-            self.$field.limit = Some(limit);
+            (self.$field.limit, self.$field.is_declaration) = (Some(limit), true);
             self
         }
 
-        /// The cap for each key, if the gate is created. The default is none.
+        /// Declares the cap for each key. The default is none.
         pub fn per_key(mut self, per_key: usize) -> Self {
-            self.$field.per_key = Some(per_key);
+            (self.$field.per_key, self.$field.is_declaration) = (Some(per_key), true);
             self
         }
 
-        /// Whether keys are served by their shares, if the gate is created; see the gate's
-        /// `set_fair`.
+        /// Declares whether keys are served by their shares; see the gate's `set_fair`.
         pub fn fair(mut self, fair: bool) -> Self {
-            self.$field.fair = Some(fair);
+            (self.$field.fair, self.$field.is_declaration) = (Some(fair), true);
             self
         }
 
-        /// The most requests that may wait, if the gate is created; see the gate's
-        /// `set_max_waiting`.
+        /// Declares the most requests that may wait; see the gate's `set_max_waiting`.
         pub fn max_waiting(mut self, max_waiting: usize) -> Self {
-            self.$field.max_waiting = Some(max_waiting);
+            (self.$field.max_waiting, self.$field.is_declaration) = (Some(max_waiting), true);
             self
         }
 
-        /// Creates the gate with these names for its units, if it does not exist; see the gate's
-        /// `set_slots`. The limit is the number of names, unless `limit` gives a lower one.
+        /// Declares the names of the units, and creates the gate with them if there is none; see
+        /// the gate's `set_slots`. The limit is the number of names, unless `limit` gives a lower
+        /// one.
         pub fn slots(mut self, slots: impl IntoIterator<Item: Into<String>>) -> Self {
-            self.$field.slots = Some(slots.into_iter().map(Into::into).collect());
+            let slots = slots.into_iter().map(Into::into).collect();
+            (self.$field.slots, self.$field.is_declaration) = (Some(slots), true);
             self
         }
 
-        /// Replaces all the settings with which the gate would be created.
+        /// Replaces all the settings of this builder. Unless they are a declaration, they are used
+        /// only to create the gate.
         pub fn settings(mut self, settings: $crate::scope::Change) -> Self {
             self.$field = settings;
             self

@@ -1,9 +1,9 @@
 //! The handle that users hold, whatever the store.
 
-use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};
+use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc, time::Duration};
 
 use super::{
-    Call, Change, Deferred, Detail, Drain, Entry, Error, Failure, List, Mode, Open, Request,
+    Call, Change, Deferred, Detail, Drain, Entry, Error, Failure, List, Mode, Open, Pause, Request,
     Status, Store, Terms, Timeout, admission,
 };
 use crate::{KeySettings, Outcome, Stats};
@@ -172,7 +172,7 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         })
     }
 
-    /// Changes the limit, as [`crate::Gate::set_limit`] does. 0 pauses the gate.
+    /// Changes the limit, as [`crate::Gate::set_limit`] does. With 0, nobody is admitted.
     ///
     /// # Errors
     ///
@@ -220,8 +220,8 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
 
     /// Names the gate's units, such as GPUs or ports.
     ///
-    /// A permit gets the first free names, one for each of its units, and has them as `slots()`. A
-    /// name that stands twice is given out twice.
+    /// A permit gets the names that are least in use, one for each of its units, and has them as
+    /// `slots()`. A name that stands twice is given out twice.
     ///
     /// A new list sets the limit to its length, unless the gate is paused. Holders keep the names
     /// that they have. The same list again does nothing, and an empty one removes the names and
@@ -234,6 +234,44 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
     pub fn set_slots(&self, slots: impl IntoIterator<Item: Into<String>>) -> M::Output<()> {
         let slots = slots.into_iter().map(Into::into).collect();
         self.change(Change { slots: Some(slots), ..Change::default() })
+    }
+
+    /// Ends every override that has a declaration on record, so that the declared value applies.
+    /// The methods that set a value make overrides, and a builder makes declarations.
+    pub fn reset_settings(&self) -> M::Output<()> {
+        self.change(Change { reset: true, ..Change::default() })
+    }
+
+    /// Admits nobody until [`resume`](Self::resume). Holders go on, and waiters keep their places.
+    /// A request that cannot wait is refused with [`Paused`](crate::Reason::Paused).
+    pub fn pause(&self) -> M::Output<()> {
+        self.pause_for(Duration::MAX)
+    }
+
+    /// Pauses the gate for `length` by the store's clock, unless a pause that ends later stands. So
+    /// any number of workers can each pass on a `Retry-After`.
+    pub fn pause_for(&self, length: Duration) -> M::Output<()> {
+        self.change(Change::pause(None, Pause::For(length)))
+    }
+
+    /// Ends the gate's pause. Those of keys stay.
+    pub fn resume(&self) -> M::Output<()> {
+        self.change(Change::pause(None, Pause::Resume))
+    }
+
+    /// Pauses one key, which holds up no other. It counts among the 1,024 keys with settings.
+    pub fn pause_key(&self, key: impl Into<String>) -> M::Output<()> {
+        self.pause_key_for(key, Duration::MAX)
+    }
+
+    /// Pauses one key as [`pause_for`](Self::pause_for) pauses the gate.
+    pub fn pause_key_for(&self, key: impl Into<String>, length: Duration) -> M::Output<()> {
+        self.change(Change::pause(Some(key.into()), Pause::For(length)))
+    }
+
+    /// Ends a key's pause.
+    pub fn resume_key(&self, key: impl Into<String>) -> M::Output<()> {
+        self.change(Change::pause(Some(key.into()), Pause::Resume))
     }
 
     /// Refuses waiters and later requests until the gate is [opened](Self::open). Holders go on.

@@ -32,7 +32,6 @@ mod call;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod drain;
-mod encoding;
 mod error;
 mod gate;
 mod mode;
@@ -55,8 +54,8 @@ pub use self::{
     gate::StoreGate,
     mode::{Deferred, Immediate, Mode},
     request::Request,
-    settings::{Change, KeyChange, Settings},
-    slots::{check_slots, free_slots},
+    settings::{Cause, Change, History, KeyBy, KeyChange, Pause, Settings, Unapplied},
+    slots::{check_slots, choose_slots},
     status::{Entry, Status},
     store::{Detail, Store},
     terms::Terms,
@@ -65,5 +64,5 @@ pub use self::{
 pub use crate::{
     time::{Time, block_on},
     util::contain,
-    vocabulary::{FailureKind, KeyRule},
+    vocabulary::{FailureKind, KeyRule, PausedUntil},
 };

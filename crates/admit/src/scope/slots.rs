@@ -33,16 +33,35 @@ pub fn check_slots(slots: &[String]) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The entries of `list` that are free, in order. A name is taken as often as it is in `out`.
-pub fn free_slots<'a>(
+/// The names for a permit of `weight` units, while the names in `out` are taken. It has fewer if
+/// too few are free.
+///
+/// It gets no name twice while another has a free entry. Beyond that, it gets those that are least
+/// in use, and then the first in the list.
+///
+/// ```
+/// let list = ["0", "0", "1", "1"].map(String::from);
+/// assert_eq!(admit::scope::choose_slots(&list, [], 2), ["0", "1"]);
+/// assert_eq!(admit::scope::choose_slots(&list, &list[..1], 1), ["1"]);
+/// ```
+pub fn choose_slots<'a>(
     list: &'a [String],
     out: impl IntoIterator<Item = &'a String>,
-) -> impl Iterator<Item = &'a String> {
-    let mut taken = HashMap::<&String, usize>::new();
+    weight: usize,
+) -> Vec<String> {
+    // For each name: how often it is out, how often it has stood in the list so far, and where
+    // first.
+    let mut names = HashMap::<&String, (usize, usize, Option<usize>)>::new();
     for name in out {
-        *taken.entry(name).or_default() += 1;
+        names.entry(name).or_default().0 += 1;
     }
-    list.iter().filter(move |name| {
-        taken.get_mut(name).filter(|count| **count > 0).map(|count| *count -= 1).is_none()
-    })
+    let mut free = Vec::new();
+    for (index, name) in list.iter().enumerate() {
+        let (out, seen, first) = names.entry(name).or_default();
+        let first = *first.get_or_insert(index);
+        free.extend(seen.checked_sub(*out).map(|repeats| (repeats, *out, first)));
+        *seen += 1;
+    }
+    free.sort_unstable();
+    free.into_iter().take(weight).map(|(.., first)| list[first].clone()).collect()
 }

@@ -2,8 +2,12 @@
 
 use std::{cmp::Reverse, fmt, time::Duration};
 
-use super::{Settings, text::printable};
-use crate::{KeySettings, Priority, Stats, UNLIMITED, policy::Ticket, vocabulary::KeyRule};
+use super::{KeyBy, Settings, Unapplied, text::printable};
+use crate::{
+    KeySettings, Priority, Stats,
+    policy::Ticket,
+    vocabulary::{KeyRule, PausedUntil},
+};
 
 /// One consistent reading of a gate, with everyone in it.
 ///
@@ -37,7 +41,22 @@ pub struct Status {
     pub max_waiting: usize,
     /// The names of the gate's units, if they have any.
     pub slots: Vec<String>,
-    /// The keys that have a cap or a share of their own, sorted by key.
+    /// The variable in which the command gives each job its slots.
+    pub slot_env: Option<String>,
+    /// The key that the command gives a request which has none.
+    pub key_by: KeyBy,
+    /// Whether the gate is paused. A limit of 0 is not a pause in this sense.
+    pub paused: bool,
+    /// How much is left of the pause, if it has an end.
+    #[cfg_attr(feature = "serde", serde(rename = "paused_for_seconds"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(with = "crate::vocabulary::serde_forms::optional_seconds")
+    )]
+    pub paused_for: Option<Duration>,
+    /// The settings whose values in force are not the declared ones.
+    pub unapplied: Vec<Unapplied>,
+    /// The keys that have a cap, a share or a pause of their own, sorted by key.
     pub key_settings: Vec<KeySettings>,
     /// Those who hold units or have been granted them, in order of arrival.
     pub holders: Vec<Entry>,
@@ -81,44 +100,47 @@ pub struct Entry {
 
 impl Default for Status {
     fn default() -> Self {
-        let (stats, slots, key_settings, holders, waiters) = Default::default();
-        let (per_key, max_waiting) = (UNLIMITED, UNLIMITED);
-        Self {
-            stats,
-            per_key,
-            closed: false,
-            format: 1,
-            fair: false,
-            max_waiting,
-            slots,
-            key_settings,
-            holders,
-            waiters,
-        }
+        Self::new(&Settings::default(), 1, 0)
     }
 }
 
 /// For a store that makes a status.
 impl Status {
-    /// A status that has these settings, and nobody in it.
-    pub fn new(settings: &Settings, format: u32) -> Self {
-        let mut status = Self {
+    /// A status that has these settings at the time `now`, and nobody in it.
+    pub fn new(settings: &Settings, format: u32, now: u64) -> Self {
+        let mut stats = Stats::default();
+        stats.limit = settings.limit;
+        let keys = settings.keys.iter();
+        Self {
+            stats,
             per_key: settings.per_key,
             closed: settings.closed,
             format,
             fair: settings.fair,
             max_waiting: settings.max_waiting,
             slots: settings.slots.clone(),
-            key_settings: settings.keys.iter().map(|(key, rule)| rule.of(key.clone())).collect(),
-            ..Self::default()
-        };
-        status.stats.limit = settings.limit;
-        status
+            slot_env: settings.slot_env.clone(),
+            key_by: settings.key_by,
+            paused: settings.paused_until.is_paused(now),
+            paused_for: settings.paused_until.left(now),
+            unapplied: settings.unapplied(),
+            key_settings: keys.filter_map(|(key, rule)| rule.of(key.clone(), now)).collect(),
+            holders: Vec::new(),
+            waiters: Vec::new(),
+        }
     }
 
-    /// The settings that it shows.
+    /// The settings in force that it shows, by a clock that stands at 0. They have no history.
     pub fn settings(&self) -> Settings {
-        let rule = |own: &KeySettings| KeyRule { limit: own.limit, share: own.share };
+        let until = |paused: bool, left: Option<Duration>| match paused {
+            true => PausedUntil::NOT_PAUSED.extended(0, left.unwrap_or(Duration::MAX)),
+            false => PausedUntil::NOT_PAUSED,
+        };
+        let rule = |own: &KeySettings| KeyRule {
+            limit: own.limit,
+            share: own.share,
+            paused_until: until(own.paused, own.paused_for),
+        };
         Settings {
             limit: self.stats.limit,
             per_key: self.per_key,
@@ -126,7 +148,11 @@ impl Status {
             fair: self.fair,
             max_waiting: self.max_waiting,
             slots: self.slots.clone(),
+            slot_env: self.slot_env.clone(),
+            key_by: self.key_by,
+            paused_until: until(self.paused, self.paused_for),
             keys: self.key_settings.iter().map(|own| (own.key.clone(), rule(own))).collect(),
+            history: Default::default(),
         }
     }
 
@@ -141,7 +167,9 @@ impl Status {
             }
         }
         let keys = self.key_settings.iter_mut().map(|own| &mut own.key);
-        for text in keys.chain(&mut self.slots) {
+        let unapplied = self.unapplied.iter_mut();
+        let unapplied = unapplied.flat_map(|one| [&mut one.declared, &mut one.in_force]);
+        for text in keys.chain(&mut self.slots).chain(&mut self.slot_env).chain(unapplied) {
             *text = printable(text);
         }
         self.waiters.sort_by_key(|entry| Reverse(entry.priority));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Failure,
+    Change, Failure,
     text::{MAX_KEY, MAX_LABEL, check_text},
 };
 use crate::{
@@ -43,6 +43,9 @@ pub struct Terms {
     pub no_wait: bool,
     /// The ticket of the holder whose job makes this request. No admission depends on it.
     pub parent: Option<u64>,
+    /// Settings to declare in the same step that makes the request's ticket. No later declaration
+    /// then loosens them until that ticket has gone.
+    pub declaration: Option<std::sync::Arc<Change>>,
 }
 
 impl Default for Terms {
@@ -58,6 +61,7 @@ impl Default for Terms {
             min_remaining: Duration::ZERO,
             no_wait: false,
             parent: None,
+            declaration: None,
         }
     }
 }

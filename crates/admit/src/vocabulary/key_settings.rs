@@ -1,9 +1,13 @@
 //! What a gate has been told about one key.
 
+use std::time::Duration;
+
+use super::PausedUntil;
+
 /// The greatest share that a key can have.
 pub const MAX_SHARE: u32 = 1000;
 
-/// A key's own cap and share, from [`Gate::key_settings`](crate::Gate::key_settings).
+/// A key's own cap, share and pause, from [`Gate::key_settings`](crate::Gate::key_settings).
 ///
 /// ```
 /// let gate = admit::Gate::builder(12).per_key(8).build()?;
@@ -25,6 +29,16 @@ pub struct KeySettings<K = String> {
     pub limit: Option<usize>,
     /// Its share, from 1 to 1,000.
     pub share: u32,
+    /// Whether the key is paused.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub paused: bool,
+    /// How much is left of its pause, if that has an end.
+    #[cfg_attr(feature = "serde", serde(default, rename = "paused_for_seconds"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(with = "crate::vocabulary::serde_forms::optional_seconds")
+    )]
+    pub paused_for: Option<Duration>,
 }
 
 /// [`KeySettings`] without the key.
@@ -34,11 +48,13 @@ pub struct KeyRule {
     pub limit: Option<usize>,
     /// From 1 to [`MAX_SHARE`].
     pub share: u32,
+    /// When the key's pause ends.
+    pub paused_until: PausedUntil,
 }
 
 impl Default for KeyRule {
     fn default() -> Self {
-        Self { limit: None, share: 1 }
+        Self { limit: None, share: 1, paused_until: PausedUntil::NOT_PAUSED }
     }
 }
 
@@ -53,7 +69,25 @@ impl KeyRule {
         self == Self::default()
     }
 
-    pub(crate) fn of<K>(self, key: K) -> KeySettings<K> {
-        KeySettings { key, limit: self.limit, share: self.share }
+    /// The rule without a pause that has ended.
+    pub(crate) fn at(self, now: u64) -> Self {
+        let lasts = self.paused_until.is_paused(now);
+        Self {
+            paused_until: if lasts { self.paused_until } else { PausedUntil::NOT_PAUSED },
+            ..self
+        }
+    }
+
+    /// What to show of it at the time `now`, if anything.
+    pub(crate) fn of<K>(self, key: K, now: u64) -> Option<KeySettings<K>> {
+        let Self { limit, share, paused_until } = self;
+        let (paused, paused_for) = (paused_until.is_paused(now), paused_until.left(now));
+        (!self.at(now).is_default()).then_some(KeySettings {
+            key,
+            limit,
+            share,
+            paused,
+            paused_for,
+        })
     }
 }

@@ -3,6 +3,7 @@
 mod failure_kind;
 mod key_settings;
 mod outcome;
+mod pause;
 mod priority;
 mod refusal;
 #[cfg(feature = "serde")]
@@ -14,6 +15,7 @@ pub use self::{
     failure_kind::FailureKind,
     key_settings::{KeyRule, KeySettings, MAX_SHARE},
     outcome::Outcome,
+    pause::PausedUntil,
     priority::Priority,
     refusal::{Reason, Refusal},
     stats::Stats,

@@ -1,8 +1,8 @@
 //! Why a request got no permit.
 
-use std::{error::Error, fmt, io};
+use std::{error::Error, fmt, io, num::NonZeroU32, time::Duration};
 
-/// The cause of a [`Refusal`]. Where several apply, the first in this list is given.
+/// The cause of a [`Refusal`]. Where several apply, the first in [`Reason::ALL`] is given.
 ///
 /// ```
 /// use admit::{Gate, Reason};
@@ -33,6 +33,8 @@ pub enum Reason {
     QueueFull,
     /// The wait ended before a permit was free.
     TimedOut,
+    /// The gate or the key is paused. Only a request that does not wait gets this.
+    Paused,
 }
 
 impl Reason {
@@ -41,6 +43,7 @@ impl Reason {
         Self::Closed,
         Self::TooLarge,
         Self::NoTime,
+        Self::Paused,
         Self::Full,
         Self::KeyFull,
         Self::QueueFull,
@@ -57,6 +60,7 @@ impl Reason {
             Self::KeyFull => "key_full",
             Self::QueueFull => "queue_full",
             Self::TimedOut => "timed_out",
+            Self::Paused => "paused",
         }
     }
 }
@@ -83,22 +87,40 @@ pub struct Refusal {
     reason: Reason,
     queued: bool,
     key_limited: bool,
-    /// Makes it copy as one word and not byte by byte. `repr(align)` would bar it from users'
-    /// packed structs.
-    #[cfg_attr(feature = "serde", serde(skip))]
-    alignment: [u32; 0],
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    retry_after_ms: Option<NonZeroU32>,
 }
 
 impl Refusal {
     /// Makes a refusal, for another kind of gate or for a test.
     pub const fn new(reason: Reason, queued: bool) -> Self {
-        Self { reason, queued, key_limited: matches!(reason, Reason::KeyFull), alignment: [] }
+        Self {
+            reason,
+            queued,
+            key_limited: matches!(reason, Reason::KeyFull),
+            retry_after_ms: None,
+        }
     }
 
     /// Sets what [`key_limited`](Self::key_limited) returns.
     #[must_use]
     pub const fn with_key_limited(self, key_limited: bool) -> Self {
         Self { key_limited, ..self }
+    }
+
+    /// Sets what [`retry_after`](Self::retry_after) returns, rounded up to a millisecond.
+    #[must_use]
+    pub fn with_retry_after(self, wait: Option<Duration>) -> Self {
+        let millis =
+            |wait: Duration| wait.as_nanos().div_ceil(1_000_000).min(u32::MAX.into()) as u32;
+        Self { retry_after_ms: wait.map(millis).and_then(NonZeroU32::new), ..self }
+    }
+
+    /// How long until asking again may help, if the gate knows. For [`Paused`](Reason::Paused) and
+    /// [`TimedOut`](Reason::TimedOut), that is what is left of a pause that has an end. It is 49
+    /// days at most.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after_ms.map(|millis| Duration::from_millis(millis.get().into()))
     }
 
     /// The cause.
@@ -111,8 +133,8 @@ impl Refusal {
         self.queued
     }
 
-    /// Whether the cap of the request's own key stood in its way, so that room in the gate would
-    /// not have helped. It tells "you send too much" from "we are busy".
+    /// Whether the cap or the pause of the request's own key stood in its way, so that room in the
+    /// gate would not have helped. It tells "you send too much" from "we are busy".
     pub const fn key_limited(&self) -> bool {
         self.key_limited
     }
@@ -124,6 +146,7 @@ impl fmt::Debug for Refusal {
             .field("reason", &self.reason)
             .field("queued", &self.queued)
             .field("key_limited", &self.key_limited)
+            .field("retry_after", &self.retry_after())
             .finish()
     }
 }
@@ -139,6 +162,8 @@ impl fmt::Display for Refusal {
                 "the weight is above the key's cap; ask for less or raise the cap"
             }
             (Reason::NoTime, _) => "too little time is left before the deadline; allow more",
+            (Reason::Paused, false) => "the gate is paused; wait for a permit or try again later",
+            (Reason::Paused, true) => "the key is paused; wait for a permit or try again later",
             (Reason::Full, _) => "the gate is full; wait for a permit or try again later",
             (Reason::KeyFull, _) => "the key is at its cap; wait for a permit or try again later",
             (Reason::QueueFull, _) => "the gate's queue is full; try again later",
@@ -161,7 +186,9 @@ impl From<Refusal> for io::Error {
             Reason::TooLarge => io::ErrorKind::InvalidInput,
             Reason::NoTime | Reason::TimedOut => io::ErrorKind::TimedOut,
             // Not `WouldBlock`, which async code takes as a promise that it will be woken.
-            Reason::Full | Reason::KeyFull | Reason::QueueFull => io::ErrorKind::ResourceBusy,
+            Reason::Full | Reason::KeyFull | Reason::QueueFull | Reason::Paused => {
+                io::ErrorKind::ResourceBusy
+            }
         };
         Self::new(kind, refusal)
     }

@@ -63,6 +63,29 @@ pub(crate) mod seconds {
     }
 }
 
+/// The same, with `null` for none.
+pub(crate) mod optional_seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Seconds(#[serde(with = "super::seconds")] Duration);
+
+    pub(crate) fn serialize<S: Serializer>(
+        length: &Option<Duration>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        length.map(Seconds).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Duration>, D::Error> {
+        Ok(Option::deserialize(from)?.map(|Seconds(length)| length))
+    }
+}
+
 /// A value as the text that it displays.
 pub(crate) fn as_text<S: serde::Serializer>(
     value: &impl std::fmt::Display,

@@ -96,14 +96,20 @@ mod by_reason {
         counts: &Counts,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(Reason::ALL.iter().map(|reason| reason.as_str()).zip(counts))
+        serializer.collect_map(
+            Reason::ALL.iter().map(|&reason| (reason.as_str(), counts[reason as usize])),
+        )
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Counts, D::Error> {
         let map = BTreeMap::<String, u64>::deserialize(deserializer)?;
-        Ok(std::array::from_fn(|n| map.get(Reason::ALL[n].as_str()).copied().unwrap_or(0)))
+        let mut counts = Counts::default();
+        for &reason in Reason::ALL {
+            counts[reason as usize] = map.get(reason.as_str()).copied().unwrap_or(0);
+        }
+        Ok(counts)
     }
 }
 

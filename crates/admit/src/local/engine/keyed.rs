@@ -129,7 +129,7 @@ impl Engine {
             None => {
                 let (key, rule) =
                     ((&() as &dyn Any).downcast_ref::<K>(), machine.key_rule(SOLE_LANE));
-                all.extend(key.filter(|_| !rule.is_default()).map(|key| rule.of(key.clone())));
+                all.extend(key.and_then(|key| rule.of(key.clone(), 0)));
             }
         });
         all

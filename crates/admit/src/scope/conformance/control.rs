@@ -40,7 +40,7 @@ fn a_change_is_stored_whole_or_not_at_all(gate: &Subject) {
         slots: Some(vec!["x".into(), "y".into()]),
         ..Change::key_share("a b".into(), 4)
     };
-    let expected = Settings::default().changed(&change).unwrap();
+    let expected = Settings::default().changed(&change, 0).unwrap();
     ok(gate.change(change));
     let above_slots = Change { limit: Some(3), fair: Some(false), ..Change::default() };
     assert_eq!(wait(gate.change(above_slots)).unwrap_err().kind(), FailureKind::Invalid);
