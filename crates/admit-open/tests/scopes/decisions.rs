@@ -5,6 +5,7 @@ use std::{
     fmt::Debug,
     pin::Pin,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use admit::{
@@ -14,7 +15,7 @@ use admit::{
 use admit_testkit::{
     Server,
     history::{self, LIMIT, Subject},
-    until,
+    until, within,
 };
 
 use crate::{create, in_process::InProcess, memory::MemoryStore};
@@ -36,7 +37,8 @@ impl Request {
     }
 }
 
-/// Four gates that act as one. The first is the in-process gate, which lists no tickets.
+/// Four gates that act as one. They are the in-process gate, which lists no tickets, the host gate,
+/// the cluster gate and the example store.
 struct Scopes {
     gates: [SharedGate; 4],
     requests: HashMap<String, [Request; 4]>,
@@ -70,13 +72,13 @@ impl Subject for Scopes {
 
     fn answer(&mut self, label: &str) -> Result<Vec<String>, Refusal> {
         let answers = self.requests.get_mut(label).unwrap().each_mut().map(|request| {
-            until(|| request.poll().is_some());
-            match request.poll().unwrap() {
+            within(Duration::from_secs(20), || request.poll().is_some());
+            request.poll().map(|answer| match answer {
                 Ok(permit) => Ok((permit.slots().to_vec(), permit.queued())),
                 Err(error) => Err(error.refusal().unwrap_or_else(|| panic!("{error}"))),
-            }
+            })
         });
-        agreed(answers).map(|(slots, _)| slots)
+        agreed(answers).expect("every scope has it wait").map(|(slots, _)| slots)
     }
 
     fn leave(&mut self, label: &str) {
