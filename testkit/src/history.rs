@@ -1,6 +1,6 @@
 //! Random histories on a gate, beside the reference policy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use admit::{
     Priority, Reason, Refusal, UNLIMITED,
@@ -39,6 +39,8 @@ struct History<'a, S> {
     /// In order of arrival.
     members: Vec<Member>,
     ticks: u64,
+    /// Whether waiters that are granted together may collect in any order.
+    collects_freely: bool,
 }
 
 /// Runs one history. Its first `plain_steps` have no priorities, and set only the limit and the
@@ -73,6 +75,7 @@ pub fn check_as_in_process(
 ) {
     println!("seed {seed}");
     let (mut rng, mut history) = (Rng::with_seed(seed), History::new(subject));
+    history.collects_freely = true;
     history.change(Change {
         fair: Some(true),
         max_waiting: Some(max_waiting),
@@ -121,7 +124,7 @@ fn random_change(rng: &mut Rng, is_plain: bool) -> Change {
 impl<'a, S: Subject> History<'a, S> {
     fn new(subject: &'a mut S) -> Self {
         let settings = Settings { limit: LIMIT, ..Settings::default() };
-        Self { subject, settings, members: Vec::new(), ticks: 0 }
+        Self { subject, settings, members: Vec::new(), ticks: 0, collects_freely: false }
     }
 
     fn finish(self) {
@@ -135,8 +138,10 @@ impl<'a, S: Subject> History<'a, S> {
         // moves.
         let holder =
             self.members.iter().position(|member| member.ticket.holds).filter(|_| rng.bool());
-        let member = self.members.remove(holder.unwrap_or_else(|| rng.usize(..self.members.len())));
-        self.subject.leave(&member.label);
+        let index = holder.unwrap_or_else(|| rng.usize(..self.members.len()));
+        if !self.is_race(&self.settings, self.tickets(), Some(index)) {
+            self.subject.leave(&self.members.remove(index).label);
+        }
     }
 
     fn random_arrival(&mut self, rng: &mut Rng, step: usize, is_plain: bool) {
@@ -154,7 +159,28 @@ impl<'a, S: Subject> History<'a, S> {
         self.members.iter().map(|member| member.ticket).collect()
     }
 
+    /// Whether several keys would be granted at once, and each have another waiter. A host gate
+    /// gives keys their next turns as they collect, so a race would then break their next tie.
+    fn is_race(
+        &self,
+        settings: &Settings,
+        mut tickets: Vec<Ticket<&[u8]>>,
+        leaver: Option<usize>,
+    ) -> bool {
+        if let Some(index) = leaver {
+            tickets.remove(index);
+        }
+        let waiters = |key| tickets.iter().filter(|other| !other.holds && other.key == key).count();
+        let grants = decide(&settings.rules(), &tickets).grants;
+        let keys = grants.iter().map(|&index| tickets[index].key).filter(|&key| waiters(key) > 1);
+        self.collects_freely && BTreeSet::from_iter(keys).len() > 1
+    }
+
     fn change(&mut self, change: Change) {
+        if self.settings.changed(&change).is_ok_and(|new| self.is_race(&new, self.tickets(), None))
+        {
+            return;
+        }
         let expected = self.settings.changed(&change).map(|new| self.settings = new);
         let text = |failure: Failure| failure.to_string();
         assert_eq!(self.subject.change(change).map_err(text), expected.map_err(text));
@@ -183,6 +209,9 @@ impl<'a, S: Subject> History<'a, S> {
         }
         let (victim, may_wait) =
             (shed(&self.settings.rules(), &tickets, &decision.standings), !terms.no_wait);
+        if self.is_race(&self.settings, tickets, victim) {
+            return;
+        }
         if waiter.is_none() {
             ticket.turn = self.next_turn();
         }

@@ -122,7 +122,8 @@ impl Subject for Scopes {
 fn every_scope_makes_the_same_decisions() {
     let (server, dir) = (Server::start(), tempfile::tempdir().unwrap());
     let first = std::env::var("ADMIT_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    for (seed, max_waiting) in (first..).zip([UNLIMITED, 3, 6].repeat(4)) {
+    for seed in first..first + 12 {
+        let max_waiting = [UNLIMITED, 3, 6][seed as usize % 3];
         let name = format!("seed-{seed}");
         let gates = [
             SharedGate::new(InProcess::new(LIMIT, max_waiting)),
