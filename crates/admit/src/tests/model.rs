@@ -240,18 +240,19 @@ impl Model {
         // The machine sheds before the arrival can let anyone else in.
         let mut standings = self.decide(None).standings;
         standings.insert(self.queue.len(), self.standing(r));
-        if !room && let Some(victim) = shed(&self.rules(), &self.tickets(Some(r)), &standings) {
-            let victim = self.queue.get(victim).map_or(r, |m| m.req);
-            if victim.id == r.id {
-                return Some(Err(self.refuse(r, Reason::QueueFull)));
-            }
-            self.turn_away(victim, Reason::QueueFull);
+        let victim = shed(&self.rules(), &self.tickets(Some(r)), &standings).filter(|_| !room);
+        let victim = victim.map(|victim| self.queue.get(victim).map_or(r, |m| m.req));
+        if victim.is_some_and(|victim| victim.id == r.id) {
+            return Some(Err(self.refuse(r, Reason::QueueFull)));
         }
         self.ticks += 1;
         if self.waiting(Some(r.key)).next().is_none() {
             self.turns.insert(r.key, self.ticks);
         }
         self.queue.push(Member { req: r, end, grant: None, queued: !room, asleep: !yielding });
+        if let Some(victim) = victim {
+            self.turn_away(victim, Reason::QueueFull);
+        }
         if room {
             self.grant(r)
         } else {
