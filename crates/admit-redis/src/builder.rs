@@ -136,7 +136,7 @@ impl Builder {
         let url = url.into();
         Call::new(async move |timeout| {
             let gate = self.connect_lazy(url)?;
-            match gate.limit().within(timeout).await {
+            match gate.declare(timeout).await {
                 // It takes a handle to remove a damaged gate.
                 Err(failure) if failure.kind() != FailureKind::Unreadable => Err(failure),
                 _ => Ok(gate),
@@ -179,7 +179,7 @@ impl Builder {
                 return Err(Failure::new(FailureKind::Invalid, message));
             }
         }
-        let initial = Settings::initial(&asked)?;
+        let initial = Settings::initial(&asked, 0)?;
         initial.iter().try_for_each(check_bounds)?;
         let client = getrandom::u64().map_err(|error| {
             Failure::new(

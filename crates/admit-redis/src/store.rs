@@ -1,14 +1,23 @@
 //! A gate on Redis as a [`Store`].
 
-use std::{fmt, future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    fmt,
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::Poll,
+    time::{Duration, Instant},
+};
 
-use admit::scope::{Call, Change, Detail, Error, Failure, List, Status, Store, Terms, Timeout};
+use admit::scope::{
+    Call, Change, Detail, Error, Failure, FailureKind, List, Status, Store, Terms, Timeout,
+};
 use futures_channel::oneshot;
 
 use crate::{
     driver::{Handle, gone, runtime},
     permit::{Permit, TicketGuard},
-    protocol::{Answer, Control, Ending, Extent, Reading, Record, Stored, check_bounds},
+    protocol::{Answer, Control, Declared, Ending, Extent, Reading, Record, Stored, check_bounds},
     server,
     session::{Asking, Exchange, RESPONSE_TIMEOUT},
     url::Address,
@@ -23,6 +32,57 @@ impl ClusterStore {
     /// How long this handle's permits outlive its process.
     pub fn lease(&self) -> Duration {
         self.handle.config.lease
+    }
+
+    /// Finds or creates the gate, and declares the builder's settings. While an older client uses the
+    /// gate, that is left to the first request.
+    pub(crate) async fn declare(&self, timeout: Timeout) -> Result<(), Failure> {
+        let config = &self.handle.config;
+        let Some(asked) = config.undeclared() else {
+            return self.page(Extent::Counts, timeout).await.map(drop);
+        };
+        match self.change(asked.clone(), timeout).await {
+            Err(failure) if failure.kind() == FailureKind::InUse => Ok(()),
+            result => result.map(|()| config.note_declared()),
+        }
+    }
+
+    /// What a request must send to declare `change`.
+    async fn prepare(&self, change: &Change, timeout: Timeout) -> Result<Declared, Failure> {
+        // The same declaration again changes nothing, whatever the time.
+        if let Some(old) = self.handle.config.last_stored()
+            && let same = old.settings.changed(change, 0)?
+            && same == *old.settings
+        {
+            return Ok(Declared::new(&old, same));
+        }
+        let Reading { stored, now, .. } = self.page(Extent::Counts, timeout).await?;
+        let new = stored.settings.changed(change, now)?;
+        check_bounds(&new).map(|()| Declared::new(&stored, new))
+    }
+
+    /// Returns `None` if the settings are no longer those from which `declared` was made.
+    async fn ask(
+        &self,
+        terms: Terms,
+        end: Option<Instant>,
+        declared: Option<Declared>,
+    ) -> Result<Option<Permit>, Error> {
+        let ((caller, mut answer), weight) = (oneshot::channel(), terms.weight);
+        let asking = Asking::new(terms, end, declared, &self.handle.config, caller);
+        let serial = self.handle.open(Exchange::Asking(asking), Timeout::Usual)?;
+        let (handle, ending) = (Arc::clone(&self.handle), Some(Ending::Cancelled));
+        let mut guard = TicketGuard { handle, serial, weight, ending };
+        let answer = poll_fn(|cx| match Pin::new(&mut answer).poll(cx) {
+            Poll::Ready(answer) => Poll::Ready(answer.map_err(|_| gone())),
+            Poll::Pending => {
+                self.handle.check_process().map_or_else(|e| Err(e).into(), |()| Poll::Pending)
+            }
+        });
+        let answer = answer.await?;
+        // The driver has seen to a request that it ended itself.
+        guard.ending = None;
+        Ok(answer?.map(|grant| Permit::new(guard, grant)))
     }
 
     async fn page(&self, extent: Extent, timeout: Timeout) -> Result<Reading, Failure> {
@@ -59,22 +119,24 @@ impl Store for ClusterStore {
     type Permit = Permit;
 
     async fn acquire(&self, terms: Terms) -> Result<Permit, Error> {
-        let (caller, mut answer) = oneshot::channel();
-        let (end, weight) = (terms.end_of_wait(), terms.weight);
-        let asking = Asking::new(terms, end, &self.handle.config, caller);
-        let serial = self.handle.open(Exchange::Asking(asking), Timeout::Usual)?;
-        let (handle, ending) = (Arc::clone(&self.handle), Some(Ending::Cancelled));
-        let mut guard = TicketGuard { handle, serial, weight, ending };
-        let answer = poll_fn(|cx| match Pin::new(&mut answer).poll(cx) {
-            Poll::Ready(answer) => Poll::Ready(answer.map_err(|_| gone())),
-            Poll::Pending => {
-                self.handle.check_process().map_or_else(|e| Err(e).into(), |()| Poll::Pending)
+        let (config, end) = (&self.handle.config, terms.end_of_wait());
+        let permit = loop {
+            let mut declared = None;
+            if let Some(change) = terms.declaration.as_deref().or(config.undeclared()) {
+                let left = end.map(|end| end.saturating_duration_since(Instant::now()));
+                let timeout =
+                    left.filter(|_| !terms.no_wait).map_or(Timeout::Usual, Timeout::Silence);
+                declared = Some(self.prepare(change, timeout).await?);
             }
-        });
-        let answer = answer.await?;
-        // The driver has seen to a request that it ended itself.
-        guard.ending = None;
-        let permit = Permit::new(guard, answer?);
+            let is_builders = declared.is_some() && terms.declaration.is_none();
+            let answer = self.ask(terms.clone(), end, declared).await;
+            if is_builders && matches!(answer, Ok(Some(_)) | Err(Error::Refused(_))) {
+                config.note_declared();
+            }
+            if let Some(permit) = answer? {
+                break permit;
+            }
+        };
         // A future that was left unpolled may have lost its lease since.
         permit.lost_cause().map_or(Ok(permit), |cause| Err(cause.into()))
     }
@@ -93,8 +155,9 @@ impl Store for ClusterStore {
     /// The script only stores what this computes, so the rules of a change are written once.
     async fn change(&self, change: Change, timeout: Timeout) -> Result<(), Failure> {
         loop {
-            let Stored { stamp, settings: old } = self.page(Extent::Counts, timeout).await?.stored;
-            let settings = Arc::new(old.changed(&change)?);
+            let Reading { stored, now, .. } = self.page(Extent::Counts, timeout).await?;
+            let Stored { stamp, settings: old } = stored;
+            let settings = Arc::new(old.changed(&change, now)?);
             check_bounds(&settings)?;
             if settings == old
                 || self.perform(Control::Set(Stored { stamp, settings }), timeout).await?
@@ -135,7 +198,7 @@ impl Store for ClusterStore {
     }
 
     fn last_limit(&self) -> Option<usize> {
-        self.handle.config.last_limit()
+        self.handle.config.last_stored().map(|stored| stored.settings.limit)
     }
 
     fn ticket(permit: &Permit) -> Option<u64> {

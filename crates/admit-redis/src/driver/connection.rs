@@ -134,7 +134,11 @@ impl Connection {
         let offer = known.filter(|_| batch.restores);
         let offer = offer.map(|known| known.to_offer(self.config.recovery, !has_script));
         let stamp = known.map_or(0, |known| known.stamp);
-        call.arg((self.config.lease.as_millis() as u64, stamp, offer.unwrap_or_default()));
+        call.arg((
+            self.config.lease.as_millis() as u64,
+            stamp,
+            self.config.client.clone() + &offer.unwrap_or_default(),
+        ));
         for operation in &batch.operations {
             call.arg(operation.encode(&self.config.client));
         }

@@ -236,7 +236,7 @@ impl Connector {
     /// Keeps a handle from creating its gate on a server that may just have lost it. A handle that
     /// has seen the gate restores it instead.
     fn check_uptime(&self, server: &Peer, info: &Info) -> Result<(), Failure> {
-        let would_create = self.config.initial.is_some() && self.config.last_limit().is_none();
+        let would_create = self.config.initial.is_some() && self.config.last_stored().is_none();
         let uptime = info.uptime().or(self.no_gate_since.map(|since| since.elapsed()));
         match would_create && self.address.waits_for_recovery && uptime < Some(MIN_UPTIME) {
             true => Err(server.just_started(info.uptime().is_some())),

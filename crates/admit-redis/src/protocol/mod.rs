@@ -9,7 +9,7 @@ use std::{sync::LazyLock, time::Duration};
 use redis::Script;
 
 pub(crate) use self::{
-    operation::{Control, Description, Ending, Extent, Mode, Operation},
+    operation::{Control, Declared, Description, Ending, Extent, Mode, Operation},
     report::{Answer, Reading, Record, Report, failure},
     stored::{Stored, check_bounds},
 };

@@ -2,7 +2,10 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use admit::{Reason, scope::Terms};
+use admit::{
+    Reason,
+    scope::{Settings, Terms},
+};
 
 use super::stored::{MOST, Stored};
 
@@ -16,6 +19,7 @@ pub(crate) enum Operation {
         serial: u64,
         number: u64,
         mode: Mode,
+        declared: Option<Declared>,
         description: Description,
     },
     /// `promised` is the server's time at which the holder was last told that its lease ends.
@@ -92,19 +96,38 @@ impl Description {
     }
 }
 
+/// What a new request declares, as the words that follow its description.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Declared(Arc<str>);
+
+impl Declared {
+    /// The request is made only if the settings are still `old`. They then become `new`.
+    pub(crate) fn new(old: &Stored, new: Settings) -> Self {
+        let new = Some(Stored { stamp: old.stamp, settings: new.into() }).filter(|new| new != old);
+        Self(
+            format!("\n{}\n{}", old.stamp, new.map(|new| new.to_text()).unwrap_or_default()).into(),
+        )
+    }
+}
+
 impl Operation {
     /// The script's argument, with tabs between its words.
     pub(crate) fn encode(&self, client: &str) -> String {
         let mut text = String::with_capacity(96);
         let _ = match self {
-            Self::Ask { serial, number, mode, description } => {
+            Self::Ask { serial, number, mode, declared, description } => {
+                let declared = declared.as_ref().map_or("", |declared| &declared.0);
                 let mode = match mode {
                     Mode::Wait => "wait",
                     Mode::Now => "now",
                     Mode::Last => "last",
                     Mode::Late => "late",
                 };
-                write!(text, "ask\t{client}:{serial}\t{number}\t{mode}\t{}", description.0)
+                write!(
+                    text,
+                    "ask\t{client}:{serial}\t{number}\t{mode}\t{}{declared}",
+                    description.0
+                )
             }
             Self::Renew { serial, number, promised, slots, description } => {
                 write!(
@@ -125,7 +148,7 @@ impl Operation {
                 Control::Read(Extent::Counts) => write!(text, "read\tcounts"),
                 Control::Read(Extent::IfFew) => write!(text, "read\tfew"),
                 Control::Read(Extent::From(cursor)) => write!(text, "read\t{cursor}"),
-                Control::Set(new) => write!(text, "set\t{}\t{}", new.stamp, new.settings.encode()),
+                Control::Set(new) => write!(text, "set\t{}\t{}", new.stamp, new.to_text()),
                 Control::Evict(id) => write!(text, "evict\t{id}"),
                 Control::Remove => write!(text, "remove"),
             },

@@ -43,6 +43,7 @@ pub(crate) enum Answer {
     Refused {
         reason: Reason,
         key_limited: bool,
+        retry_after: Option<Duration>,
         has_record: bool,
     },
     /// An operator has evicted the ticket, or the server had forgotten its holder.
@@ -56,13 +57,17 @@ pub(crate) enum Answer {
     Again,
     /// The gate has just been restored, and takes no new request until its tickets are back.
     Recovering,
+    /// The settings have changed since they were read.
+    Stale,
 }
 
 #[derive(Debug)]
 pub(crate) struct Reading {
     pub(crate) stored: Stored,
+    /// The server's time in milliseconds.
+    pub(crate) now: u64,
     /// It has no entries.
-    counts: Status,
+    pub(crate) counts: Status,
     /// By their numbers.
     pub(crate) tickets: BTreeMap<u64, Record>,
     /// Where the next page of tickets starts, or 0 after the last.
@@ -147,8 +152,12 @@ impl Report {
 fn word(text: &str) -> Option<Answer> {
     let (word, rest) = text.split_once(' ')?;
     let ([number, extra], rest) = numbers(rest)?;
-    let refused =
-        |reason, key_limited| Answer::Refused { reason, key_limited, has_record: number > 0 };
+    let refused = |reason, key_limited| Answer::Refused {
+        reason,
+        key_limited,
+        retry_after: rest.parse().ok().map(Duration::from_millis),
+        has_record: number > 0,
+    };
     Some(match word {
         "held" => Answer::Held { number, token: extra, slots: read_names(rest) },
         "waiting" => Answer::Waiting { number },
@@ -156,6 +165,7 @@ fn word(text: &str) -> Option<Answer> {
         "evicted" | "revoked" => Answer::Revoked,
         "done" => Answer::Done(number == 1),
         "older_client" => Answer::OlderClient(format!("pid {number} on {}", printable(rest))),
+        "stale" => Answer::Stale,
         "again" => Answer::Again,
         "above_cap" => refused(Reason::TooLarge, true),
         _ => refused(*Reason::ALL.iter().find(|reason| reason.as_str() == word)?, extra == 1),
@@ -180,7 +190,7 @@ fn reading(value: Value, now: u64, stored: &Stored, format: u32) -> Option<Answe
     // The empty id only keeps the key in existence.
     let records = records.into_iter().filter(|(id, _)| !id.is_empty());
     let tickets = records.map(record).collect::<Option<_>>()?;
-    let mut status = Status::new(&stored.settings, format);
+    let mut status = Status::new(&stored.settings, format, now);
     let (stats, total) = (&mut status.stats, |name: &str| gate.get(name).copied());
     (stats.in_use, stats.waiting, stats.keys) = (in_use, waiting, keys);
     stats.admitted = admitted;
@@ -190,6 +200,7 @@ fn reading(value: Value, now: u64, stored: &Stored, format: u32) -> Option<Answe
     }
     Some(Answer::Reading(Box::new(Reading {
         stored: stored.clone(),
+        now,
         counts: status,
         tickets,
         cursor,

@@ -20,6 +20,9 @@ pub(crate) struct Stored {
 
 /// Checks that the script can count to each number in the settings.
 pub(crate) fn check_bounds(settings: &Settings) -> Result<(), Failure> {
+    if let Some((_, next)) = settings.deferred() {
+        check_bounds(&next)?;
+    }
     let own_caps = settings.keys.values().filter_map(|rule| rule.limit);
     let mut bounds =
         [settings.limit, settings.per_key, settings.max_waiting].into_iter().chain(own_caps);
@@ -35,7 +38,13 @@ impl Stored {
     /// long a restored gate waits for its tickets. The settings may be long, so the script asks for
     /// them.
     pub(crate) fn to_offer(&self, recovery: Duration, is_whole: bool) -> String {
-        let text = if is_whole { self.settings.encode() } else { String::new() };
-        format!("{}\n{text}", recovery.as_millis())
+        let text = if is_whole { self.to_text() } else { String::new() };
+        format!("\n{}\n{text}", recovery.as_millis())
+    }
+
+    /// The settings, and after a record separator those that wait to follow them.
+    pub(super) fn to_text(&self) -> String {
+        let deferred = self.settings.deferred().map(|(_, next)| format!("\x1e{}", next.encode()));
+        self.settings.encode() + &deferred.unwrap_or_default()
     }
 }

@@ -1,14 +1,11 @@
 //! What a handle was built with, and what it has learnt of its gate.
 
 use std::{
-    sync::{
-        OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
-use admit::scope::{Change, Settings, printable};
+use admit::scope::{Change, printable};
 
 use crate::{Failure, FailureKind, protocol::Stored, url::Node};
 
@@ -46,10 +43,10 @@ pub(crate) struct Config {
 pub(crate) struct Learnt {
     pub(crate) eviction_warning: OnceLock<String>,
     pub(crate) polling_warning: OnceLock<String>,
-    /// Set by the first reply, to how the stored settings differ from the builder's.
+    /// Set once the builder's settings are declared, to how those in force differ from them.
     pub(crate) settings_warning: OnceLock<Option<String>>,
-    /// Relaxed throughout: it is only ever shown.
-    limit: AtomicUsize,
+    /// The newest settings that a reply has had.
+    stored: Mutex<Option<Stored>>,
 }
 
 impl Config {
@@ -125,15 +122,26 @@ impl Config {
     }
 
     /// Takes note of the settings in a reply.
-    pub(crate) fn learn(&self, stored: &Settings) {
-        self.learnt.limit.store(stored.limit, Relaxed);
-        self.learnt.settings_warning.get_or_init(|| {
-            stored.warning(&self.name, &self.asked).inspect(|warning| log::warn!("{warning}"))
-        });
+    pub(crate) fn learn(&self, stored: &Stored) {
+        *self.learnt.stored.lock().unwrap_or_else(PoisonError::into_inner) = Some(stored.clone());
     }
 
-    pub(crate) fn last_limit(&self) -> Option<usize> {
-        self.learnt.settings_warning.get().map(|_| self.learnt.limit.load(Relaxed))
+    pub(crate) fn last_stored(&self) -> Option<Stored> {
+        self.learnt.stored.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The builder's declaration, unless it has been made.
+    pub(crate) fn undeclared(&self) -> Option<&Change> {
+        (self.asked.is_declaration && self.learnt.settings_warning.get().is_none())
+            .then_some(&self.asked)
+    }
+
+    pub(crate) fn note_declared(&self) {
+        self.learnt.settings_warning.get_or_init(|| {
+            let warning =
+                self.last_stored()?.settings.warning(&self.name, &self.asked, "`reset_settings`");
+            warning.inspect(|warning| log::warn!("{warning}"))
+        });
     }
 
     pub(crate) fn warn_of_eviction(&self, node: &Node, policy: &str) {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Failure, Reason, Refusal,
-    protocol::{Answer, Control, Description, Ending, Mode, Operation},
+    protocol::{Answer, Control, Declared, Description, Ending, Mode, Operation},
 };
 
 const MAX_LATE_ANSWERS: u8 = 3;
@@ -33,6 +33,7 @@ pub(crate) type Caller = Sender<Result<Answer, Failure>>;
 pub(crate) struct Asking {
     pub(super) terms: Terms,
     description: Description,
+    declared: Option<Declared>,
     /// When the wait ends.
     pub(super) end: Option<Instant>,
     /// Its number, once the server has had it in the queue, or else 0.
@@ -41,8 +42,11 @@ pub(crate) struct Asking {
     pub(super) closing: bool,
     /// The admissions that came when their lease was as good as over.
     late_answers: u8,
-    caller: Sender<Result<Grant, Error>>,
+    caller: Asker,
 }
+
+/// It gets `None` if the request must be made again, since its declaration was stale.
+pub(crate) type Asker = Sender<Result<Option<Grant>, Error>>;
 
 pub(crate) enum Exchange {
     Asking(Asking),
@@ -104,14 +108,20 @@ impl Exchange {
     /// What to tell the script, if anything.
     pub(super) fn operation(&self, serial: u64, now: Instant) -> Option<Operation> {
         Some(match self {
-            Self::Asking(Asking { terms, description, end, number, .. }) => {
+            Self::Asking(Asking { terms, description, declared, end, number, .. }) => {
                 let mode = match terms.time(*end, now) {
                     Time::TooLate => Mode::Late,
                     _ if terms.no_wait => Mode::Now,
                     Time::WaitOver => Mode::Last,
                     Time::Left => Mode::Wait,
                 };
-                Operation::Ask { serial, number: *number, mode, description: description.clone() }
+                Operation::Ask {
+                    serial,
+                    number: *number,
+                    mode,
+                    declared: declared.clone(),
+                    description: description.clone(),
+                }
             }
             &Self::Holding { ref description, ref slots, promised, number, .. } => {
                 let (slots, description) = (Arc::clone(slots), description.clone());
@@ -173,11 +183,21 @@ impl Asking {
     pub(crate) fn new(
         terms: Terms,
         end: Option<Instant>,
+        declared: Option<Declared>,
         config: &Config,
-        caller: Sender<Result<Grant, Error>>,
+        caller: Asker,
     ) -> Self {
         let description = Description::new(&terms, &config.process);
-        Self { terms, description, end, number: 0, closing: false, late_answers: 0, caller }
+        Self {
+            terms,
+            description,
+            declared,
+            end,
+            number: 0,
+            closing: false,
+            late_answers: 0,
+            caller,
+        }
     }
 
     pub(super) fn is_queued(&self) -> bool {
@@ -206,7 +226,7 @@ impl Asking {
                 let Self { description, caller, .. } = self;
                 let lease = Arc::clone(&keeper.lease);
                 let names = slots.join(",").into();
-                tell(caller, Ok(Grant { ticket: number, token, queued, slots, lease }));
+                tell(caller, Ok(Some(Grant { ticket: number, token, queued, slots, lease })));
                 let promised = at.promised(config.lease);
                 return Some(Exchange::Holding {
                     description,
@@ -220,8 +240,14 @@ impl Asking {
                 self.number = number;
                 return Some(Exchange::Asking(self));
             }
-            Answer::Refused { reason, key_limited, has_record } => (
-                Refusal::new(reason, self.is_queued()).with_key_limited(key_limited).into(),
+            Answer::Stale => {
+                tell(self.caller, Ok(None));
+                return None;
+            }
+            Answer::Refused { reason, key_limited, retry_after, has_record } => {
+                let refusal = Refusal::new(reason, self.is_queued()).with_key_limited(key_limited);
+                (refusal.with_retry_after(retry_after).into(), has_record)
+            }
                 has_record,
             ),
             Answer::OlderClient(client) => {

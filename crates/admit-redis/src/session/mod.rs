@@ -31,7 +31,7 @@ pub(crate) use self::{
     lease::SuspendDetector,
     sending::Sent,
 };
-use crate::protocol::{Answer, Ending, Operation, Report, Stored};
+use crate::protocol::{Answer, Control, Ending, Operation, Report, Stored};
 
 /// The most permits and requests that one handle and its clones have open together. One more
 /// request is refused with [`QueueFull`](Reason::QueueFull).
@@ -85,6 +85,8 @@ pub(crate) struct Session {
     /// work left.
     continuations: usize,
     known: Option<Stored>,
+    /// Earlier settings, while they may have something that the server has lost.
+    unmerged: Option<Stored>,
     /// When the server was last heard from, and how long its last reply took.
     heard: Option<Instant>,
     round_trip: Duration,
@@ -106,6 +108,7 @@ impl Session {
             renew_at: None,
             check_at: None,
             suspend_check_at: None,
+            unmerged: None,
             put_off: Vec::new(),
             put_off_until: None,
             continuations: 0,
@@ -244,10 +247,16 @@ impl Session {
         self.queues.call_ended(sent);
         (self.heard, self.round_trip, self.outage) = (Some(now), now - sent.at, None);
         if let Some(stored) = report.stored {
-            self.config.learn(&stored.settings);
             // A reply that waited for replicas comes after later ones.
-            self.known =
-                self.known.take().filter(|known| known.stamp > stored.stamp).or(Some(stored));
+            let is_new = |known: &Stored| known.stamp < stored.stamp;
+            if self.known.as_ref().is_none_or(is_new) {
+                self.config.learn(&stored);
+                let old = self.known.replace(stored).filter(|old| old.stamp > 0);
+                // A handle that only watches restores nothing.
+                let restores = sent.batch.restores || self.renew_at.is_some();
+                self.unmerged = self.unmerged.take().or(old.filter(|_| restores));
+                self.merge(now);
+            }
             let check_at = now + report.next_expiry.min(self.config.lease);
             self.check_at = Some(
                 self.check_at
@@ -264,6 +273,24 @@ impl Session {
         for ((&serial, operation), answer) in operations.zip(report.answers) {
             self.answered(serial, operation, answer, times);
         }
+    }
+
+    /// Sends the server what it has lost of the settings. Whatever the answer, it comes with newer
+    /// settings, and so this runs again.
+    fn merge(&mut self, now: Instant) {
+        let (Some(lost), Some(Stored { stamp, settings })) = (&self.unmerged, &self.known) else {
+            return;
+        };
+        let merged = settings.merged(&lost.settings);
+        if merged == **settings {
+            self.unmerged = None;
+            return;
+        }
+        let control = Control::Set(Stored { stamp: *stamp, settings: merged.into() });
+        // Callers count their serial numbers up from 0.
+        let (serial, caller) = (u64::MAX - stamp, futures_channel::oneshot::channel().0);
+        let timeout = Timeout::Total(Duration::MAX);
+        self.receive(Message::Open(serial, Exchange::Calling { control, caller }, timeout), now);
     }
 
     fn answered(&mut self, serial: u64, operation: &Operation, answer: Answer, times: Times) {

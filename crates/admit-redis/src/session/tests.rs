@@ -15,7 +15,7 @@ const LEASE: Duration = Duration::from_secs(10);
 const HELD: Answer = Answer::Held { number: 1, token: 1, slots: Vec::new() };
 const WAITING: Answer = Answer::Waiting { number: 1 };
 
-type Request = Receiver<Result<Grant, Error>>;
+type Request = Receiver<Result<Option<Grant>, Error>>;
 
 struct Client {
     session: Session,
@@ -62,14 +62,14 @@ impl Client {
     fn ask(&mut self, timeout: Option<Duration>) -> (u64, Request) {
         let ((caller, answer), end) =
             (oneshot::channel(), timeout.map(|timeout| self.now + timeout));
-        let asking = Asking::new(Terms::default(), end, &self.session.config, caller);
+        let asking = Asking::new(Terms::default(), end, None, &self.session.config, caller);
         (self.open(Exchange::Asking(asking)), answer)
     }
 
     fn hold(&mut self) -> (u64, Grant) {
         let (serial, mut request) = self.ask(None);
         self.exchange(|_| HELD);
-        (serial, request.try_recv().unwrap().unwrap().unwrap())
+        (serial, request.try_recv().unwrap().unwrap().unwrap().unwrap())
     }
 
     fn queue(&mut self, timeout: Option<Duration>) -> (u64, Request) {

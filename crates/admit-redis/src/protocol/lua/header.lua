@@ -2,9 +2,9 @@
 -- A script is this file and others, joined as protocol/mod.rs says. A server that is out of memory
 -- must still release, hence the flag. docs/formats.md has the layout of the keys.
 --
--- ARGV is the lease in milliseconds; the stamp of the settings that the caller knows; how to
--- restore the gate, as stored.rs writes that; and then one text for each operation, with tabs
--- between its words. The reply is a header, and then an answer to each operation.
+-- ARGV is the lease in milliseconds; the stamp of the settings that the caller knows; the caller's
+-- name, and how to restore the gate as stored.rs writes that; and then one text for each operation,
+-- with tabs between its words. The reply is a header, and then an answer to each operation.
 
 local GATE, TICKETS, LEASES, USAGE, INDEX = unpack(KEYS)
 local call, format = redis.call, string.format

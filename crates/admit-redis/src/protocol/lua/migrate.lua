@@ -21,8 +21,11 @@ end
 local text, caps = { format('limit\t%s\nper_key\t%s\nclosed\t%s\nfair\t%s\nmax_waiting\t%s\nslots\t', bound(limit),
   bound(per_key), tostring(closed == 1), tostring(is_fair == '1'), bound(bound_on_waiters)) .. (slots or '') }, {}
 for key, cap, share in (rules or ''):gmatch('\n=([^\t]*)\t([^\t]+)\t(%d+)') do
-  text[#text + 1], caps['=' .. key] = 'key\t' .. key .. '\t' .. bound(cap) .. '\t' .. share, tonumber(cap)
+  text[#text + 1], caps['=' .. key] = 'key\t' .. key .. '\t' .. bound(cap) .. '\t' .. share .. '\t0', tonumber(cap)
 end
+-- This is `Settings::migrated`.
+for name, value in text[1]:gmatch('([%l_]+)\t([^\n]*)') do text[#text + 1] = '@1\toverridden\t' .. name .. '\t0\t' .. value end
+text[#text + 1] = '@1\tcreated\n@1\tchanged'
 text = table.concat(text, '\n') .. '\n'
 
 -- A ticket in the form of format 3, and its owner.

@@ -21,10 +21,16 @@ local function answer(t)
   return format('%s %d %d', t.state, t.number, t.token) .. (t.slots == '' and '' or ' ' .. t.slots)
 end
 
+-- When the pauses that hold up a request end.
+local function pause_of(t)
+  return math.max(tonumber(paused_until) or 0, (select(3, rule_of(t.key))))
+end
+
 local function refuse(t, reason, capped)
   if t.state then move(t, nil) end
   count_refusal(reason)
-  return reason .. (capped and ' 0 1' or ' 0 0')
+  local ends = (reason == 'paused' or reason == 'timed_out') and pause_of(t) or 0
+  return reason .. (capped and ' 0 1' or ' 0 0') .. (now < ends and ends < NEVER and format(' %d', ends - now) or '')
 end
 
 local function admit(t)
@@ -35,12 +41,17 @@ local function admit(t)
     -- There are enough: holders have at most one name for each unit, and the limit is at most the
     -- list's length.
     count_out('', 0)
-    local seen, names = {}, {}
+    -- This is `scope::choose_slots`.
+    local seen, first, ranked, index = {}, {}, {}, 0
     for name in setting('slots'):gmatch('[^,]+') do
-      seen[name] = (seen[name] or 0) + 1
-      if seen[name] > (out[name] or 0) then names[#names + 1] = name end
-      if #names == t.weight then break end
+      index = index + 1
+      local repeats = (seen[name] or 0) - (out[name] or 0)
+      seen[name], first[name] = (seen[name] or 0) + 1, first[name] or index
+      if repeats >= 0 then ranked[#ranked + 1] = format('%04d%04d%04d', repeats, out[name] or 0, first[name]) .. name end
     end
+    table.sort(ranked)
+    local names = {}
+    for n = 1, math.min(t.weight, #ranked) do names[n] = ranked[n]:sub(13) end
     t.slots = table.concat(names, ',')
     count_out(t.slots, 1)
   end
@@ -64,28 +75,46 @@ local function join(t)
   count('queued')
 end
 
+-- Whether the caller knows the settings of a gate that was lost, and has yet to merge them into this one.
+local knows_lost_gate
+
+-- Stores the settings `text`, unless they have changed since the caller read them. Returns an answer if not.
+local function replace(read_at, text)
+  if read_at + 0 ~= stamp then return 'stale 0 0' end
+  -- The last change must reach every waiter first, or an open could undo a close.
+  if text ~= '' and (withdrawing or sweep) then return AGAIN end
+  if text ~= '' then apply(text, math.max(stamp + 1, micros)) end
+end
+
 -- Each returns its answer, and then true if it cannot have made room for a waiter.
 local operations = {}
 
 -- Arrives, keeps a place, or collects a grant. The mode is `wait`; `now`; `last`, when the wait is
 -- over; or `late`, when a permit would be of no use.
 function operations.ask(words)
-  local id, old_number, mode, description = words:match('^([^\t]+)\t(%d+)\t(%l+)\t(.*)$')
+  local id, old_number, mode, description, read_at, declared =
+    words:match('^([^\t]+)\t(%d+)\t(%l+)\t([^\n]*)\n?(%d*)\n?(.*)$')
   local t = load(id)
   local is_new = not t
   if is_new then
-    if recovering and old_number == '0' then return 'recovering 0 0', true end
+    if recovering and old_number == '0' or knows_lost_gate then return 'recovering 0 0', true end
+    if read_at ~= '' and not recovering then
+      local obstacle = replace(read_at, declared)
+      if obstacle then return obstacle end
+      settled = settle()
+    end
     t = ticket(id, old_number, description, '')
     local reason = barred(t) or (mode == 'late' and 'no_time')
     if reason then return refuse(t, reason), true end
-    local capped, full = is_capped(t), t.weight > limit - in_use
+    local capped, full = is_capped(t), t.weight > free()
     if not full and waiting > 0 then full = (front() or { priority = -1 }).priority >= t.priority end
     if not (capped or full or recovering) and (settled or waiting == 0) then
       admit(t)
     elseif not settled and (mode ~= 'wait' or waiting >= max_waiting) then
       return AGAIN
     elseif mode ~= 'wait' then
-      return refuse(t, mode == 'last' and 'timed_out' or full and 'full' or 'key_full', capped), true
+      reason = mode == 'last' and 'timed_out' or now < pause_of(t) and 'paused' or full and 'full' or 'key_full'
+      return refuse(t, reason, capped), true
     else
       reason = join(t)
       if reason then return reason end
@@ -147,14 +176,8 @@ function operations.evict(id)
   return DONE
 end
 
--- Replaces the settings, unless they have changed since the caller read them.
 function operations.set(words)
-  -- The last change must reach every waiter first, or an open could undo a close.
-  if withdrawing or sweep then return AGAIN end
-  local read_at, text = words:match('^(%d+)\t(.*)$')
-  if read_at + 0 ~= stamp then return NOT_DONE end
-  apply(text, math.max(stamp + 1, micros))
-  return DONE
+  return replace(words:match('^(%d+)\t(.*)$')) or DONE
 end
 
 function operations.read(what)
@@ -164,7 +187,8 @@ function operations.read(what)
 end
 
 -- Nothing rolls back, so whatever can be checked is checked before the first write.
-local known, recovery, offered = tonumber(ARGV[2]), ARGV[3]:match('^(%d+)\n(.*)$')
+local known, caller = tonumber(ARGV[2]), ARGV[3]:match('^%x+')
+local recovery, offered = ARGV[3]:match('^%x+\n(%d+)\n(.*)$')
 local is_new = not version and call('EXISTS', GATE) == 0
 if is_new then
   if not recovery then return redis.error_reply('NOGATE none') end
@@ -178,6 +202,13 @@ end
 local restores = recovery and known > stamp
 if restores and offered == '' then return redis.error_reply('NOSETTINGS send them') end
 if known ~= stamp and not restores then settings() end
+if is_new and known == 0 then
+  -- The builder did not know the time. If an earlier gate was removed, nothing of it may be merged.
+  created, offered = micros, offered:gsub('\n@1\t', format('\n@%d\t', now))
+  local removed = redis.pcall('HGET', USAGE, 'removed')
+  if type(removed) == 'string' then offered = offered:gsub('\n@0\tmerged', '\n@' .. removed .. '\tmerged') end
+end
+knows_lost_gate = recovery and 0 < known and known < created
 if is_new or call('EXISTS', unpack(KEYS, 2)) < #KEYS - 1 then
   -- If the server has evicted a key, what is left cannot be trusted, so it goes too.
   reset_keys()
@@ -188,7 +219,9 @@ if restores then apply(offered, known > 0 and known or micros) end
 
 local reply, had_waiters, has_caught_up = { false }, waiting > 0, false
 local function catch_up()
-  if not has_caught_up then has_caught_up, settled = true, expire() and settle() end
+  if has_caught_up then return end
+  resume()
+  has_caught_up, settled = true, expire() and settle()
 end
 for n = 4, #ARGV do
   local verb, words = ARGV[n]:match('^(%l+)\t(.*)$')
@@ -207,6 +240,7 @@ if waiting > 0 then
 else
   told = false
 end
+set_timers()
 save_state()
 if out then
   local names = {}
@@ -219,7 +253,8 @@ end
 for client, serials in pairs(news) do
   redis.pcall('SPUBLISH', GATE:sub(1, -5) .. 'wake:' .. client, serials)
 end
-local next_change = math.min(earliest, tonumber(recovering) or NEVER) + 1
+local has_timer = timers and timers:find(' ' .. caller .. ' ', 1, true)
+local next_change = math.min(earliest + 1, tonumber(recovering) or NEVER, has_timer and resuming + 0 or NEVER)
 reply[1] = format('%d %d %d 3 %d', now, next_change, settled and 1 or 0, stamp)
   .. (known == stamp and '' or ' ' .. settings())
 return reply

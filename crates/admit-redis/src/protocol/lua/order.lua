@@ -1,9 +1,10 @@
 -- Who goes next. This gives the answers of `policy::decide` in the crate `admit`, without a search.
 --
--- INDEX holds four sorted lists, each behind a letter. Their numbers have fixed widths, and a
+-- INDEX holds five sorted lists, each behind a letter. Their numbers have fixed widths, and a
 -- priority is written as 3 less itself, so whoever is first in a list goes first.
 --   Q: each key's waiters, by priority and then in order of arrival.
---   R: the keys whose first waiter fits the key's cap.
+--   R: the keys whose first waiter is not held back by the key's cap or pause.
+--   C: on a fair gate, those of them whose share is above 1, ranked as if that waiter were granted.
 --   G: the grants that have not been collected.
 --   S: on a bounded queue, the keys that wait. The last has the waiter to refuse.
 
@@ -44,58 +45,100 @@ local function first_of(key)
   return read_place(first_in(lane(key)))
 end
 
--- A key's cap and its share.
+-- A key's cap, its share, and when its pause ends.
 local function rule_of(key)
-  if key_count == 0 or key == '' then return per_key, 1 end
+  if key_count == 0 or key == '' then return per_key, 1, 0 end
   local r = record(key)
   if r.stamp ~= stamp then
     local _, at = settings():find('\nkey\t' .. key:sub(2) .. '\t', 1, true)
-    local cap, share = '-', 1
-    if at then cap, share = settings():match('^([^\t]+)\t(%d+)', at + 1) end
-    r.stamp, r.cap, r.share = stamp, cap == '-' and per_key or tonumber(cap) or UNLIMITED, share + 0
+    local cap, share, ends = '-', 1, 0
+    if at then cap, share, ends = settings():match('^([^\t]+)\t(%d+)\t(%d+)', at + 1) end
+    r.stamp, r.cap, r.share, r.ends = stamp, cap == '-' and per_key or tonumber(cap) or UNLIMITED, share + 0, ends + 0
   end
-  return r.cap, r.share
+  return r.cap, r.share, r.ends
 end
 
-local function fits_cap(key, weight)
-  return key == '' or weight <= rule_of(key) - record(key).units
+-- Whether a key may take `weight` more units.
+local function key_allows(key, weight)
+  if key == '' then return true end
+  local cap, _, ends = rule_of(key)
+  return weight <= cap - record(key).units and ends <= now
 end
 
--- Files a key again, after any change to its units, its waiters or its settings. `is_served` says
--- that one of its waiters has just been granted.
-local function rank(key, is_served)
-  local r, first, ready, shed = record(key), first_of(key), '', ''
-  if first and (is_served or r.turn == '') then
-    ticks = ticks + 1
-    r.turn = format('%016d', ticks)
+-- The units that the gate may give out now.
+local function free()
+  return paused_until and 0 or limit - in_use
+end
+
+-- A key's units for its share, with `more` added, as digits that sort.
+local function load_of(key, more)
+  local units, share = (key == '' and in_use - keyed or record(key).units) + more, select(2, rule_of(key))
+  local rest = math.fmod(units, share)
+  return format('%016d%07d', (units - rest) / share, rest * 2 ^ 20 / share)
+end
+
+local function turn_of(key, priority)
+  return record(key).turns:match('%f[%d]' .. priority .. '(%d+),')
+end
+
+-- Keeps a key's turn at a priority in step, after a waiter has joined, left or been granted there. This is
+-- `policy::Turns`.
+local function renew_turn(key, priority, is_served)
+  local r, old, from = record(key), turn_of(key, priority), lane(key) .. 3 - priority
+  turns = turns or { 0, 0, 0, 0, 0 }
+  if is_served and old then turns[priority + 1] = math.max(turns[priority + 1], old:sub(1, 16) + 0) end
+  local waits = first_in(from, from .. ':')
+  if old and (is_served or not waits) then r.turns, old = r.turns:gsub('%f[%d]' .. priority .. '%d+,', ''), nil end
+  if waits and not old then
+    turns[5] = turns[5] + 1
+    local round = math.floor(55440 / select(2, rule_of(key)))
+    r.turns = r.turns .. format('%d%016d%016d,', priority, turns[priority + 1] + round, turns[5])
   end
-  if first and fits_cap(key, first.weight) then
-    local load = ''
+end
+
+-- Files a key again, after any change to its units, its waiters or its settings.
+local function rank(key)
+  local r, first, ready, challenge, shed = record(key), first_of(key), '', '', ''
+  if first and key_allows(key, first.weight) then
+    local priority, rest = 3 - first.priority, first.number .. key
     if fair == 1 then
-      local units, share = key == '' and in_use - keyed or r.units, select(2, rule_of(key))
-      local rest = math.fmod(units, share)
-      load = format('%016d%07d', (units - rest) / share, rest * 2 ^ 20 / share) .. r.turn
+      rest = turn_of(key, first.priority) .. rest
+      if select(2, rule_of(key)) > 1 then challenge = 'C' .. priority .. load_of(key, first.weight) .. rest end
+      rest = load_of(key, 0) .. rest
     end
-    ready = 'R' .. 3 - first.priority .. load .. first.number .. key
+    ready = 'R' .. priority .. rest
   end
   if first and max_waiting ~= UNLIMITED then
     local from, to = lane(key)
     local last, crowd = read_place(last_in(from, to)), fair == 1 and call('ZLEXCOUNT', INDEX, '[' .. from, '(' .. to)
     shed = format('S%d%016d', 3 - last.priority, crowd or 0) .. last.number .. key
   end
-  r.turn, r.ready, r.shed = first and r.turn or '', refile(r.ready, ready), refile(r.shed, shed)
+  r.ready, r.challenge, r.shed = refile(r.ready, ready), refile(r.challenge, challenge), refile(r.shed, shed)
+end
+
+-- The first waiter of the first key in a list.
+local function first_offer(from, to)
+  local member = first_in(from, to)
+  return member and (first_of(member:match('^%u%d*(.*)$')) or error({ err = 'DAMAGED its keys disagree' }))
+end
+
+-- This is `Offer::overtakes`.
+local function overtakes(other, leader)
+  return other.priority == leader.priority and select(2, rule_of(other.key)) > select(2, rule_of(leader.key))
+    and turn_of(other.key, other.priority) < turn_of(leader.key, leader.priority)
+    and load_of(other.key, 0) < load_of(leader.key, leader.weight)
 end
 
 -- The waiter that gets the next grant.
 local function front()
-  local member = first_in('R', 'S')
-  local first = member and (first_of(member:match('^R%d*(.*)$')) or error({ err = 'DAMAGED its keys disagree' }))
-  if first and pinned then
+  local leader = first_offer('R', 'S')
+  if leader and pinned then
     local id, key = pinned:match('^([^\t]*)\t(.*)$')
     local its = first_of(key)
-    if its and its.id == id and its.priority >= first.priority and fits_cap(key, its.weight) then return its end
+    if its and its.id == id and its.priority >= leader.priority and key_allows(key, its.weight) then return its end
   end
-  return first
+  local challenger = leader and fair == 1 and key_count > 0 and first_offer('C', 'D')
+  return challenger and overtakes(challenger, leader) and challenger or leader
 end
 
 -- The waiter that a full queue refuses.
@@ -103,13 +146,13 @@ local function last_to_keep()
   return read_place(last_in(lane(last_in('S', 'T'):match('^S%d*(.*)$'))))
 end
 
--- Whether the key's cap holds up this request, or one that is ahead of it.
+-- Whether the key's cap or pause holds up this request, or one that is ahead of it.
 local function is_capped(t)
   local first = t.key ~= '' and waiting > 0 and first_of(t.key)
-  return not fits_cap(t.key, math.max(t.weight, first and first.priority >= t.priority and first.weight or 0))
+  return not key_allows(t.key, math.max(t.weight, first and first.priority >= t.priority and first.weight or 0))
 end
 
--- Why waiting could not help. A bound of 0 is a pause.
+-- Why waiting could not help. A bound of 0 says nothing of size.
 local function barred(t)
   if closed == 1 then return 'closed' end
   local cap = rule_of(t.key)

@@ -40,15 +40,15 @@ local function move(t, new)
     call('HDEL', TICKETS, t.id)
     call('ZREM', LEASES, t.id)
     if t.slots ~= '' then count_out(t.slots, -1) end
+    if barrier and t.number <= barrier[2] then barrier[3] = math.max(barrier[3] - 1, 0) end
   end
   refile(old_place, place(t))
   if t.key ~= '' then
     local r = record(t.key)
     r.units, r.members, keyed = r.units + units, r.members + holders + waiters, keyed + units
   end
-  if waiters ~= 0 or waiting > 0 and units ~= 0 and (t.key ~= '' or fair == 1) then
-    rank(t.key, new == 'granted')
-  end
+  if waiters ~= 0 then renew_turn(t.key, t.priority, new == 'granted') end
+  if waiters ~= 0 or waiting > 0 and units ~= 0 and (t.key ~= '' or fair == 1) then rank(t.key) end
 end
 
 local function is_unanswered(t)
@@ -68,14 +68,14 @@ end
 
 -- Whether a grant that has not been collected no longer fits.
 local function is_excess(t)
-  return closed == 1 or in_use > limit or not fits_cap(t.key, 0)
+  return closed == 1 or paused_until or in_use > limit or not key_allows(t.key, 0)
 end
 
 -- Takes back such grants, lowest priority and newest first, until the rest fit. Like the next three
 -- functions, it returns whether the steps lasted.
 local function withdraw()
   for _, member in ipairs(call('ZRANGE', INDEX, '(' .. withdrawing, '[G', 'BYLEX', 'REV', 'LIMIT', '0', steps_left + 1)) do
-    if closed == 0 and in_use <= limit and per_key == UNLIMITED and key_count == 0 then break end
+    if closed == 0 and not paused_until and in_use <= limit and per_key == UNLIMITED and key_count == 0 then break end
     if steps_left == 0 then return false end
     steps_left, withdrawing = steps_left - 1, member
     local t = load(member:match('\t(.*)$'))
@@ -122,15 +122,31 @@ local function sweep_queue()
   return true
 end
 
+-- Lets the keys whose pauses have ended offer their waiters again.
+local function resume()
+  if not resuming or now < resuming + 0 then return end
+  for key, ends in key_pauses() do
+    if waiting > 0 and resuming + 0 <= ends + 0 and ends + 0 <= now then rank('=' .. key) end
+  end
+  find_resuming()
+end
+
 -- Grants all who fit, in order.
 local function settle()
   if withdrawing and not withdraw() or sweep and not sweep_queue() then return false end
-  while not recovering and (pinned or waiting > 0 and in_use < limit) do
+  if barrier and recovering then
+    -- The tickets that return are older than the declaration.
+    raise_barrier(barrier[1])
+  elseif barrier and barrier[3] == 0 then
+    apply(call('HGET', GATE, 'deferred'), math.max(stamp + 1, micros))
+    return settle()
+  end
+  while not recovering and (pinned or waiting > 0 and free() > 0) do
     local first = front()
     local pin = fair == 1 and first and first.id .. '\t' .. first.key
-    if not first or first.weight > limit - in_use then
+    if not first or first.weight > free() then
       -- This is `policy::stays_in_front`.
-      pinned = (pin == pinned or in_use < limit) and pin
+      pinned = (pin == pinned or free() > 0) and pin
       break
     end
     if steps_left == 0 then return false end
@@ -149,5 +165,22 @@ local function tell_front()
   local first = front()
   if first and (first.id ~= told or is_shortened) then notify(first) end
   told = first and first.id or '-'
+end
+
+
+-- Any call ends a timed pause that is over, so a few of the clients that wait are told to call then. If they
+-- have all died, the others' renewals do it.
+local function set_timers()
+  local old, count = timers or '', 0
+  timers = resuming and waiting > 0 and resuming .. ' '
+  if not timers then return end
+  for _, member in ipairs(call('ZRANGE', INDEX, '[Q', '(R', 'BYLEX', 'LIMIT', '0', '16')) do
+    local waiter = read_place(member)
+    local client = ' ' .. waiter.id:match('^(.*):') .. ' '
+    if count < 3 and not timers:find(client, 1, true) then
+      timers, count = timers .. client:sub(2), count + 1
+      if not old:find(client, 1, true) or old:match('%d+') + 0 > resuming + 0 then notify(waiter) end
+    end
+  end
 end
 

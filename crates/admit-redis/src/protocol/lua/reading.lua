@@ -8,7 +8,7 @@ local function reading(what, counts)
     page = call('HSCAN', TICKETS, what, 'COUNT', '1000')
   end
   local names, totals = { 'queued', 'cancelled' }, {}
-  for reason in ('closed too_large no_time full key_full queue_full timed_out'):gmatch('%S+') do
+  for reason in ('closed too_large no_time paused full key_full queue_full timed_out'):gmatch('%S+') do
     names[#names + 1] = 'refused:' .. reason
   end
   for n, value in ipairs(call('HMGET', GATE, unpack(names))) do

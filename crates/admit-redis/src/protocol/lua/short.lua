@@ -5,8 +5,10 @@
 if #ARGV == 4 and version == '3' and state then
   local settings, stamp, limit, in_use, admitted, last_ticket, last_token, earliest, rest =
     state:match('^((%d+) (%d+) 0 0 0 0) (%d+) (%d+) (%d+) (%d+) (%d+)( .*)$')
-  local id, mode, description, weight = ARGV[4]:match('^ask\t([^\t]+)\t%d+\t(%l+)\t((%d+)\t%d\t\t.*)$')
-  if stamp == ARGV[2] and id and mode ~= 'late' and weight + 0 <= limit - in_use then
+  local id, mode, description, weight, declared =
+    ARGV[4]:match('^ask\t([^\t]+)\t%d+\t(%l+)\t((%d+)\t%d\t\t[^\n]*)(.*)$')
+  if stamp == ARGV[2] and id and mode ~= 'late' and weight + 0 <= limit - in_use
+    and (declared == '' or declared == '\n' .. stamp .. '\n') then
     local clock = call('TIME')
     local micros = clock[1] * 1000000 + clock[2]
     local now = (micros - micros % 1000) / 1000

@@ -14,7 +14,7 @@ local stamp, limit, closed, slot_count, waiting, is_busy = -1, 0, 0, 0, 0, 0
 local in_use, admitted, last_ticket, last_token = 0, 0, 0, 0
 local earliest = NEVER -- no lease ends before this
 local per_key, fair, max_waiting, key_count = 0, 0, 0, 0
-local ticks = 0 -- stamps the turns of the keys
+local created = 0 -- the first stamp, unless the gate was restored
 local keyed = 0 -- the units of the tickets that have a key
 
 -- The fields of work that is under way. They are absent, and unread, unless `is_busy` is 1.
@@ -23,17 +23,31 @@ local withdrawing -- while grants are being withdrawn, the last that was looked 
 local told -- while some waiter may not know of a lease that ends soon, the last that was told
 local pinned -- the id and the key of the waiter that stays in front while units gather for it
 local recovering -- after a loss of data, the time until which nobody is admitted
-local PROGRESS, progress = { 'sweep', 'withdrawing', 'told', 'pinned', 'recovering' }, {}
+local turns -- while someone waits, the words of `policy::Turns`
+local paused_until -- while the gate is paused, when that ends
+local resuming -- when the first timed pause of the gate or of a key ends
+local timers -- that time, and the clients that have been told to call then
+local barrier -- while a looser declaration waits: its time, the last ticket before it, and how many of those remain
+local PROGRESS, progress =
+  { 'sweep', 'withdrawing', 'told', 'pinned', 'recovering', 'turns', 'paused_until', 'resuming', 'timers', 'barrier' }, {}
+
+local function numbers(text)
+  local all = {}
+  for word in text:gmatch('%d+') do all[#all + 1] = word + 0 end
+  return all
+end
 
 local function load_state()
   local words = { (state or ''):match('^' .. STATE:gsub('%%d', '(%%d+)') .. '$') }
   if not words[1] then return false end
   for n = 1, #words do words[n] = words[n] + 0 end
   stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted, last_ticket, last_token, earliest,
-    per_key, fair, max_waiting, key_count, ticks, keyed = unpack(words)
+    per_key, fair, max_waiting, key_count, created, keyed = unpack(words)
   if is_busy == 1 then progress = call('HMGET', GATE, unpack(PROGRESS)) end
-  sweep, withdrawing, told, pinned, recovering = unpack(progress)
+  sweep, withdrawing, told, pinned, recovering, turns, paused_until, resuming, timers, barrier = unpack(progress)
   recovering = recovering and now < recovering + 0 and recovering
+  paused_until = paused_until and now < paused_until + 0 and paused_until
+  turns, barrier = turns and numbers(turns), barrier and numbers(barrier)
   return true
 end
 
@@ -49,15 +63,46 @@ local function setting(name)
   return settings():match('%f[^%z\n]' .. name .. '\t([^\n]*)')
 end
 
--- Stores new settings. Every waiter and every grant must then be judged again.
-local function apply(text, new_stamp)
+-- The keys that have or had a pause, and when each ends.
+local function key_pauses()
+  return settings():gmatch('\nkey\t([^\t]*)\t[^\t]+\t%d+\t([1-9]%d*)')
+end
+
+local function find_resuming()
+  local first = tonumber(paused_until) or NEVER
+  for _, ends in key_pauses() do
+    if now < ends + 0 then first = math.min(first, ends + 0) end
+  end
+  resuming = first < NEVER and format('%d', first)
+end
+
+-- Has the settings that wait follow once the present tickets have gone.
+local function raise_barrier(declared_at)
+  barrier = { declared_at, last_ticket, call('HLEN', TICKETS) - 1 }
+end
+
+-- Stores new settings, and those that wait to follow them. Every waiter and every grant must then be
+-- judged again.
+local function apply(both, new_stamp)
+  local at = both:find('\30', 1, true)
+  local text = at and both:sub(1, at - 1) or both
+  if at then
+    local declared_at = text:match('\n@(%d+)\tdeferred\n') + 0
+    call('HSET', GATE, 'deferred', both:sub(at + 1))
+    if not barrier or barrier[1] ~= declared_at then raise_barrier(declared_at) end
+  elseif barrier then
+    barrier = false
+    call('HDEL', GATE, 'deferred')
+  end
   settings_text, stamp, sweep, withdrawing = text, new_stamp, 'Q', 'H'
   call('HSET', GATE, 'format', '3', 'settings', text)
   limit, per_key = tonumber(setting('limit')) or UNLIMITED, tonumber(setting('per_key')) or UNLIMITED
   max_waiting = tonumber(setting('max_waiting')) or UNLIMITED
   closed, fair = setting('closed') == 'true' and 1 or 0, setting('fair') == 'true' and 1 or 0
   slot_count, key_count = select(2, setting('slots'):gsub('[^,]+', '')), select(2, text:gsub('\nkey\t', ''))
-  pinned = fair == 1 and pinned
+  pinned, paused_until = fair == 1 and pinned, setting('paused_until')
+  paused_until = paused_until and now < paused_until + 0 and paused_until
+  find_resuming()
 end
 
 -- Makes the keys beside GATE anew. Each has an empty member, so that it always exists: while Redis
@@ -66,31 +111,34 @@ local function reset_keys()
   -- UNLINK frees large keys in the background, but a user need not be allowed it.
   if type(redis.pcall('UNLINK', unpack(KEYS, 2))) == 'table' then call('DEL', unpack(KEYS, 2)) end
   call('HSET', TICKETS, '', '')
-  call('HSET', USAGE, '', '0\t0\t\t\t')
+  call('HSET', USAGE, '', '0\t0\t\t\t\t')
   call('ZADD', LEASES, format('%d', NEVER), '')
   call('ZADD', INDEX, '0', '')
   in_use, keyed, waiting, earliest = 0, 0, 0, NEVER
+  if barrier then barrier[3] = 0 end
 end
 
 -- The records of the keys that this call has read. The empty key stands for no key.
 local records = {}
 
--- A key's units, its number of holders and waiters and, while it waits, its turn and its members of
--- INDEX.
+-- A key's units, its number of holders and waiters and, while it waits, its turns and its members of
+-- INDEX. Each turn is the priority and then 32 digits, with a comma after them.
 local function record(key)
   if not records[key] then
     local text = call('HGET', USAGE, key)
-    local units, members, turn, ready, shed = (text or '0\t0\t\t\t'):match('^(%d+)\t(%d+)\t(%d*)\t([^\t]*)\t(.*)$')
+    local units, members, its_turns, ready, challenge, shed =
+      (text or '0\t0\t\t\t\t'):match('^(%d+)\t(%d+)\t([%d,]*)\t([^\t]*)\t([^\t]*)\t(.*)$')
     if not units then error({ err = 'DAMAGED the usage of one of its keys cannot be read' }) end
-    records[key] = { text = text, units = units + 0, members = members + 0, turn = turn, ready = ready, shed = shed }
+    records[key] = { text = text, units = units + 0, members = members + 0, turns = its_turns,
+      ready = ready, challenge = challenge, shed = shed }
   end
   return records[key]
 end
 
 local function save_records()
   for key, r in pairs(records) do
-    local text = (r.members > 0 or key == '')
-      and format('%d\t%d\t', r.units, r.members) .. r.turn .. '\t' .. r.ready .. '\t' .. r.shed
+    local text = (r.members > 0 or key == '') and format('%d\t%d\t', r.units, r.members)
+      .. r.turns .. '\t' .. r.ready .. '\t' .. r.challenge .. '\t' .. r.shed
     if text ~= r.text and text then call('HSET', USAGE, key, text) end
     if text ~= r.text and not text then call('HDEL', USAGE, key) end
     r.text = text
@@ -100,13 +148,17 @@ end
 local function save_state()
   save_records()
   is_busy = 0
-  for n, value in ipairs({ sweep or false, withdrawing or false, told or false, pinned or false, recovering or false }) do
+  local values = { sweep, withdrawing, told, pinned, recovering,
+    waiting > 0 and turns and format('%d %d %d %d %d', unpack(turns)),
+    paused_until, resuming, timers, barrier and format('%d %d %d', unpack(barrier)) }
+  for n = 1, #PROGRESS do
+    local value = values[n]
     if value then is_busy = 1 end
     if value and value ~= progress[n] then call('HSET', GATE, PROGRESS[n], value) end
     if not value and progress[n] then call('HDEL', GATE, PROGRESS[n]) end
   end
   call('HSET', GATE, 'state', format(STATE, stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted,
-    last_ticket, last_token, earliest, per_key, fair, max_waiting, key_count, ticks, keyed))
+    last_ticket, last_token, earliest, per_key, fair, max_waiting, key_count, created, keyed))
 end
 
 local is_shortened = false -- whether this call has made a lease that ends before all others
