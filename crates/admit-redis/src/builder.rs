@@ -25,8 +25,8 @@ const TIMES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::f
 /// use admit_redis::ClusterGate;
 ///
 /// ClusterGate::builder("vendor").limit(20).connect(&url).blocking()?;
-/// let gate = ClusterGate::builder("vendor").limit(99).connect(&url).blocking()?;
-/// assert_eq!(gate.limit().blocking()?, 20); // the stored limit stands
+/// let gate = ClusterGate::builder("vendor").limit(10).connect(&url).blocking()?;
+/// assert_eq!(gate.limit().blocking()?, 10); // the limit follows the deploy
 /// # Ok::<(), admit_redis::Failure>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -147,8 +147,9 @@ impl Builder {
     /// Makes a handle without contacting the server, so that a service can start while Redis is
     /// down.
     ///
-    /// The first request or call connects, and finds or creates the gate. It fails if that cannot
-    /// be done in time, and the next one tries again.
+    /// The first request or call connects, and finds or creates the gate. The first request also
+    /// declares the builder's settings. It fails if that cannot be done in time, and the next one
+    /// tries again.
     ///
     /// ```
     /// # let url = format!("redis://127.0.0.1:{}", admit_testkit::free_port());

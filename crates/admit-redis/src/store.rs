@@ -34,8 +34,8 @@ impl ClusterStore {
         self.handle.config.lease
     }
 
-    /// Finds or creates the gate, and declares the builder's settings. While an older client uses the
-    /// gate, that is left to the first request.
+    /// Finds or creates the gate, and declares the builder's settings. While an older client uses
+    /// the gate, that is left to the first request.
     pub(crate) async fn declare(&self, timeout: Timeout) -> Result<(), Failure> {
         let config = &self.handle.config;
         let Some(asked) = config.undeclared() else {

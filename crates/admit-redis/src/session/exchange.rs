@@ -248,8 +248,6 @@ impl Asking {
                 let refusal = Refusal::new(reason, self.is_queued()).with_key_limited(key_limited);
                 (refusal.with_retry_after(retry_after).into(), has_record)
             }
-                has_record,
-            ),
             Answer::OlderClient(client) => {
                 (Failure::older_client(&config.name, client).into(), false)
             }

@@ -7,6 +7,7 @@ mod leases;
 mod migration;
 mod model;
 mod outages;
+mod pauses;
 mod recovery;
 mod resharding;
 mod restoring;

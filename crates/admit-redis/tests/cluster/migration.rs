@@ -126,6 +126,10 @@ fn the_first_request_after_the_last_older_ticket_migrates_even_if_its_reply_is_l
 
             let (new, last) = (status(&server), old.waiters.iter().map(|w| w.ticket).max());
             assert_eq!((new.format, new.settings()), (3, old.settings()));
+            // The settings belong to the operator.
+            let declaring = connect(&server.url(), 1, LONG);
+            assert_eq!(stats(&declaring).limit, old.stats.limit);
+            assert!(declaring.warning().unwrap().contains("reset_settings"));
             assert_eq!(
                 (permit.ticket(), permit.slots()),
                 (last.unwrap() + 1, &old.slots[..old.slots.len().min(1)])
@@ -156,5 +160,5 @@ fn an_idle_older_gate_is_removed_with_all_its_keys() {
     let server = load(FORMAT_2);
     end_leases(&server);
     find(&server.url()).remove().blocking().unwrap();
-    assert_eq!(server.ask::<usize>("DBSIZE"), 0);
+    assert!(is_removed(&server));
 }

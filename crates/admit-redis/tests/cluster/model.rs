@@ -110,7 +110,7 @@ fn the_short_path_stores_what_the_long_one_does() {
     // The clock stands still, so that both gates see the same times.
     let script = script.replace("call('TIME')", "{ '1800000000', '5' }");
     let settings = admit::scope::Settings { limit: 4, per_key: 2, ..Default::default() };
-    let offer = format!("0\n{}", settings.encode());
+    let offer = format!("c\n0\n{}", settings.encode());
     let mut run = |name: &str, operations: &[&str]| {
         let keys =
             ["gate", "tickets", "leases", "usage", "index"].map(|key| format!("{name}:{key}"));

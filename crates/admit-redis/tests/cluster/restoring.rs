@@ -71,3 +71,38 @@ fn a_crowded_gate_that_becomes_fair_counts_the_holders_with_no_key() {
     assert_eq!(Vec::from_iter(status.waiters.iter().map(|waiter| waiter.key.clone())), [None]);
     drop(waiters);
 }
+
+#[test]
+fn a_lost_pause_and_key_come_back_beside_what_a_person_has_set_since() {
+    let server = Server::start();
+    let old = connect(&server.url(), 8, LONG);
+    for call in
+        [old.pause(), old.set_key_share("a", 3), old.set_key_share("b", 3), old.set_limit(5)]
+    {
+        call.blocking().unwrap();
+    }
+    server.run("FLUSHALL");
+    let new = connect(&server.url(), 8, LONG);
+    for call in [new.set_limit(1), new.set_key_share("b", 1)] {
+        call.blocking().unwrap();
+    }
+    // Not even its first request slips through.
+    assert_eq!(reason(old.try_acquire().blocking()), admit_redis::Reason::Paused);
+    let status = new.status().blocking().unwrap();
+    let keys = Vec::from_iter(status.key_settings.iter().map(|own| &*own.key));
+    assert_eq!((status.stats.limit, status.paused, keys), (1, true, vec!["a"]));
+}
+
+#[test]
+fn a_lazy_handle_declares_with_its_first_request() {
+    let server = Server::start();
+    let gate = connect(&server.url(), 8, LONG);
+    let lazy = builder(4, LONG).connect_lazy(server.url()).unwrap();
+    assert_eq!(stats(&gate).limit, 8);
+    drop(lazy.try_acquire().blocking().unwrap());
+    assert_eq!(stats(&gate).limit, 4);
+    // It declares only once.
+    connect(&server.url(), 2, LONG);
+    drop(lazy.try_acquire().blocking().unwrap());
+    assert_eq!(stats(&gate).limit, 2);
+}

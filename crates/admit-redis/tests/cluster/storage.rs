@@ -29,7 +29,7 @@ fn a_damaged_or_newer_gate_admits_nobody() {
         let message = failure(gate.try_acquire().blocking(), FailureKind::Unreadable);
         assert!(message.contains("damaged") && !message.contains("script"), "{message}");
         gate.remove().blocking().unwrap();
-        assert_eq!(server.ask::<usize>("DBSIZE"), 0);
+        assert!(is_removed(&server));
     }
     server.run("HSET admit:{g}:gate format 4");
     let gate = connect(&server.url(), 1, LONG);

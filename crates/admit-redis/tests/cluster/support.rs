@@ -90,3 +90,9 @@ pub(crate) fn is_empty(server: &Server) -> bool {
     let keys = [("HLEN", "tickets"), ("HLEN", "usage"), ("ZCARD", "leases"), ("ZCARD", "index")];
     keys.map(size) == [1; 4] && server.ask::<usize>("DBSIZE") == 5
 }
+
+/// Whether all that is left of the gate `g` is the mark of its removal, which will expire.
+pub(crate) fn is_removed(server: &Server) -> bool {
+    server.ask::<Vec<String>>("HKEYS admit:{g}:usage") == ["removed"]
+        && server.ask::<String>("INFO keyspace").contains("keys=1,expires=1,")
+}

@@ -75,10 +75,12 @@ local function join(t)
   count('queued')
 end
 
--- Whether the caller knows the settings of a gate that was lost, and has yet to merge them into this one.
+-- Whether the caller knows the settings of a gate that was lost, and has yet to merge them into
+-- this one.
 local knows_lost_gate
 
--- Stores the settings `text`, unless they have changed since the caller read them. Returns an answer if not.
+-- Stores the settings `text`, unless they have changed since the caller read them. Returns an
+-- answer if not.
 local function replace(read_at, text)
   if read_at + 0 ~= stamp then return 'stale 0 0' end
   -- The last change must reach every waiter first, or an open could undo a close.

@@ -81,8 +81,8 @@ local function turn_of(key, priority)
   return record(key).turns:match('%f[%d]' .. priority .. '(%d+),')
 end
 
--- Keeps a key's turn at a priority in step, after a waiter has joined, left or been granted there. This is
--- `policy::Turns`.
+-- Keeps a key's turn at a priority in step, after a waiter has joined, left or been granted there.
+-- This is `policy::Turns`.
 local function renew_turn(key, priority, is_served)
   local r, old, from = record(key), turn_of(key, priority), lane(key) .. 3 - priority
   turns = turns or { 0, 0, 0, 0, 0 }

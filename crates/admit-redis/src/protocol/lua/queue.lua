@@ -168,8 +168,8 @@ local function tell_front()
 end
 
 
--- Any call ends a timed pause that is over, so a few of the clients that wait are told to call then. If they
--- have all died, the others' renewals do it.
+-- Any call ends a timed pause that is over, so a few of the clients that wait are told to call
+-- then. If they have all died, the others' renewals do it.
 local function set_timers()
   local old, count = timers or '', 0
   timers = resuming and waiting > 0 and resuming .. ' '

@@ -9,9 +9,8 @@ local live = redis.pcall('ZRANGE', KEYS[3], now, '+inf', 'BYSCORE', 'LIMIT', '0'
 if live and live ~= '' then return 0 end
 -- UNLINK frees large keys in the background, but a user need not be allowed it.
 if type(redis.pcall('UNLINK', unpack(KEYS))) == 'table' then redis.call('DEL', unpack(KEYS)) end
--- For a month, this tells a new gate of the same name that the old one was not lost but removed.
-if redis.acl_check_cmd('PEXPIRE', KEYS[4], '1') then
-  redis.call('HSET', KEYS[4], 'removed', now)
-  redis.call('PEXPIRE', KEYS[4], '2678400000')
-end
+-- This tells a new gate of the same name that the old one was not lost but removed. It stays for a
+-- month, or for good if the user may not set that.
+redis.call('HSET', KEYS[4], 'removed', now)
+redis.pcall('PEXPIRE', KEYS[4], '2678400000')
 return 1

@@ -81,8 +81,8 @@ local function raise_barrier(declared_at)
   barrier = { declared_at, last_ticket, call('HLEN', TICKETS) - 1 }
 end
 
--- Stores new settings, and those that wait to follow them. Every waiter and every grant must then be
--- judged again.
+-- Stores new settings, and those that wait to follow them. Every waiter and every grant must then
+-- be judged again.
 local function apply(both, new_stamp)
   local at = both:find('\30', 1, true)
   local text = at and both:sub(1, at - 1) or both
@@ -121,8 +121,8 @@ end
 -- The records of the keys that this call has read. The empty key stands for no key.
 local records = {}
 
--- A key's units, its number of holders and waiters and, while it waits, its turns and its members of
--- INDEX. Each turn is the priority and then 32 digits, with a comma after them.
+-- A key's units, its number of holders and waiters and, while it waits, its turns and its members
+-- of INDEX. Each turn is the priority and then 32 digits, with a comma after them.
 local function record(key)
   if not records[key] then
     local text = call('HGET', USAGE, key)
