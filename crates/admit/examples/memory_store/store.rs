@@ -4,20 +4,23 @@ use std::{
     collections::HashMap,
     future::poll_fn,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     task::{Poll, Waker},
-    time::Instant,
+    thread,
+    time::{Duration, Instant},
 };
 
 use admit::{
     Reason, Refusal, Stats,
-    policy::{self, Decision, Standing, Ticket},
+    policy::{self, Decision, Standing, Ticket, Turn, Turns},
     scope::{
         Change, Detail, Entry, Error, Failure, FailureKind, Settings, Status, Store, Terms, Time,
-        Timeout, free_slots,
+        Timeout, choose_slots,
     },
 };
 use futures_timer::Delay;
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 #[derive(Clone)]
 pub(crate) struct MemoryStore(Arc<Mutex<State>>);
@@ -41,8 +44,14 @@ struct State {
     /// By ticket, the slots or the error that a request has yet to hear of.
     answers: HashMap<u64, Result<Vec<String>, Error>>,
     wakers: HashMap<u64, Waker>,
-    /// The last number that was given to a ticket or a turn.
-    serial: u64,
+    last_ticket: u64,
+    turns: Turns,
+    /// The time of this update, in milliseconds of the store's clock.
+    now: u64,
+    /// When the timer will next fire.
+    timer: Option<u64>,
+    /// The time of a looser declaration that waits, and the last ticket that it waits for.
+    barrier: (u64, u64),
 }
 
 struct Member {
@@ -50,7 +59,7 @@ struct Member {
     since: Instant,
     holds: bool,
     queued: bool,
-    turn: u64,
+    turn: Turn,
     pinned: bool,
 }
 
@@ -69,8 +78,16 @@ impl MemoryStore {
         if state.is_removed {
             return Err(Failure::not_found(&state.name, "in memory"));
         }
-        let result = change(&mut state);
+        state.now = EPOCH.elapsed().as_millis() as u64;
+        // A pause may have ended since the last update, and its waiters come before this change.
         state.settle();
+        let result = change(&mut state);
+        if let Some(at) = state.settle()
+            && state.timer.is_none_or(|timer| at < timer || timer <= state.now)
+        {
+            state.timer = Some(at);
+            self.update_at(at);
+        }
         let State { answers, wakers, .. } = &mut *state;
         let woken = Vec::from_iter(answers.keys().filter_map(|ticket| wakers.remove(ticket)));
         drop(state);
@@ -79,6 +96,15 @@ impl MemoryStore {
         }
         result
     }
+
+    /// Looks again when a pause ends, so that its waiters need not poll.
+    fn update_at(&self, at: u64) {
+        let store = Arc::downgrade(&self.0);
+        thread::spawn(move || {
+            thread::sleep(Duration::from_millis(at).saturating_sub(EPOCH.elapsed()));
+            store.upgrade().map(|store| Self(store).update(|_| Ok(())))
+        });
+    }
 }
 
 impl Store for MemoryStore {
@@ -86,8 +112,12 @@ impl Store for MemoryStore {
 
     async fn acquire(&self, terms: Terms) -> Result<Permit, Error> {
         let (end, now) = (terms.end_of_wait(), Instant::now());
-        let (ticket, queued) =
-            self.update(|state| Ok(state.arrive(&terms, terms.time(end, now))))?;
+        let (ticket, queued) = self.update(|state| {
+            if let Some(declaration) = &terms.declaration {
+                state.change(declaration)?;
+            }
+            Ok(state.arrive(&terms, terms.time(end, now)))
+        })?;
         let mut permit = Permit { store: self.clone(), ticket, slots: Vec::new(), queued };
         let mut timer = end.map(|end| Delay::new(end.saturating_duration_since(now)));
         let answer = poll_fn(|cx| {
@@ -107,7 +137,7 @@ impl Store for MemoryStore {
 
     async fn read(&self, _: Detail, _: Timeout) -> Result<Status, Failure> {
         self.update(|state| {
-            let mut status = Status::new(&state.settings, 1);
+            let mut status = Status::new(&state.settings, 1, state.now);
             status.stats = state.stats;
             status.stats.limit = state.settings.limit;
             for member in &state.members {
@@ -120,7 +150,7 @@ impl Store for MemoryStore {
     }
 
     async fn change(&self, change: Change, _: Timeout) -> Result<(), Failure> {
-        self.update(|state| state.settings.changed(&change).map(|new| state.settings = new))
+        self.update(|state| state.change(&change))
     }
 
     async fn evict(&self, ticket: u64, force: bool, _: Timeout) -> Result<bool, Failure> {
@@ -184,18 +214,35 @@ impl State {
     }
 
     fn decide(&self) -> Decision {
-        policy::decide(&self.settings.rules(), &self.tickets())
+        policy::decide(&self.settings.rules(self.now), self.turns, &self.tickets())
+    }
+
+    fn change(&mut self, change: &Change) -> Result<(), Failure> {
+        self.settings = self.settings.changed(change, self.now)?;
+        self.settle();
+        Ok(())
+    }
+
+    fn share(&self, entry: &Entry) -> u32 {
+        entry.key.as_ref().and_then(|key| self.settings.keys.get(key)).map_or(1, |rule| rule.share)
+    }
+
+    /// The waiters that have one turn with `entry`: those of its key and priority.
+    fn peers(&mut self, entry: &Entry) -> impl Iterator<Item = &mut Member> {
+        self.members.iter_mut().filter(|other| {
+            !other.holds && (&other.entry.key, other.entry.priority) == (&entry.key, entry.priority)
+        })
     }
 
     /// Returns the request's ticket, and whether it has to wait.
     fn arrive(&mut self, terms: &Terms, time: Time) -> (u64, bool) {
-        self.serial += 1;
-        let (ticket, index, mut entry) = (self.serial, self.members.len(), Entry::default());
+        self.last_ticket += 1;
+        let (ticket, index, mut entry) = (self.last_ticket, self.members.len(), Entry::default());
         (entry.ticket, entry.weight, entry.priority) = (ticket, terms.weight, terms.priority);
         (entry.key, entry.label) = (terms.key.clone(), terms.label.clone());
-        // A key that has waiters keeps its turn. Any other goes last.
-        let waiter = self.members.iter().find(|other| !other.holds && other.entry.key == entry.key);
-        let (turn, since) = (waiter.map_or(ticket, |other| other.turn), Instant::now());
+        let turn = self.peers(&entry).next().map(|other| other.turn);
+        let turn = turn.unwrap_or_else(|| self.turns.join(entry.priority, self.share(&entry)));
+        let since = Instant::now();
         self.members.push(Member {
             entry,
             since,
@@ -215,7 +262,8 @@ impl State {
                 self.stop_waiting(index, Reason::TimedOut)
             }
             Standing::Waits(_) => {
-                let victim = policy::shed(&self.settings.rules(), &self.tickets(), &standings);
+                let rules = self.settings.rules(self.now);
+                let victim = policy::shed(&rules, &self.tickets(), &standings);
                 let queued = victim != Some(index);
                 self.members[index].queued = queued;
                 self.stats.queued += u64::from(queued);
@@ -228,31 +276,39 @@ impl State {
         (ticket, false)
     }
 
-    /// Carries out what the policy decides.
-    fn settle(&mut self) {
+    /// Carries out what the policy decides, and returns when it must be asked again.
+    fn settle(&mut self) -> Option<u64> {
+        if let Some((declared_at, next)) = self.settings.deferred() {
+            if self.barrier.0 != declared_at {
+                self.barrier = (declared_at, self.last_ticket);
+            }
+            if self.members.iter().all(|member| member.entry.ticket > self.barrier.1) {
+                self.settings = next;
+            }
+        }
         for (index, standing) in self.decide().standings.into_iter().enumerate().rev() {
             if let Standing::Refused(refusal) = standing {
                 self.refuse(index, refusal);
             }
         }
-        let Decision { grants, pinned, .. } = self.decide();
+        let Decision { grants, pinned, next_look, .. } = self.decide();
         for index in grants {
             self.admit(index);
-            self.serial += 1;
-            let key = self.members[index].entry.key.clone();
-            for member in self.members.iter_mut().filter(|member| member.entry.key == key) {
-                member.turn = self.serial;
+            let (entry, turn) = (self.members[index].entry.clone(), self.members[index].turn);
+            let next = self.turns.serve(entry.priority, self.share(&entry), turn);
+            for member in self.peers(&entry) {
+                member.turn = next;
             }
         }
         for (index, member) in self.members.iter_mut().enumerate() {
             member.pinned = pinned == Some(index);
         }
+        next_look
     }
 
     fn admit(&mut self, index: usize) {
         let taken = self.members.iter().flat_map(|member| &member.entry.slots);
-        let free = free_slots(&self.settings.slots, taken);
-        let slots = Vec::from_iter(free.take(self.members[index].entry.weight).cloned());
+        let slots = choose_slots(&self.settings.slots, taken, self.members[index].entry.weight);
         let member = &mut self.members[index];
         (member.holds, member.since, member.entry.slots) = (true, Instant::now(), slots.clone());
         self.answers.insert(member.entry.ticket, Ok(slots));
@@ -262,14 +318,16 @@ impl State {
     /// Refuses a member, unless it has been admitted.
     fn stop_waiting(&mut self, index: usize, reason: Reason) {
         if let Standing::Waits(waits) = self.decide().standings[index] {
-            self.refuse(index, Refusal::new(reason, false).with_key_limited(waits.key_limited()));
+            let retry_after = waits.retry_after().filter(|_| reason == Reason::TimedOut);
+            let refusal = Refusal::new(reason, false).with_key_limited(waits.key_limited());
+            self.refuse(index, refusal.with_retry_after(retry_after));
         }
     }
 
     fn refuse(&mut self, index: usize, why: Refusal) {
         let Member { entry, queued, .. } = self.members.remove(index);
         let refusal = Refusal::new(why.reason(), queued).with_key_limited(why.key_limited());
-        self.answers.insert(entry.ticket, Err(refusal.into()));
+        self.answers.insert(entry.ticket, Err(refusal.with_retry_after(why.retry_after()).into()));
         self.stats.add_refused(why.reason(), 1);
     }
 }

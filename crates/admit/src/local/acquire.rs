@@ -228,13 +228,14 @@ impl<'a, K: Key> Acquire<'a, K> {
         let engine = self.request.engine();
         let time = self.request.times.in_queue(clock, self.end());
         let mut spare = register.then(|| waker.clone());
-        let (now, mut waited) = (engine.watch_time(), None);
+        let (now, mut waited, mut needs_time) = (engine.watch_time(), None, false);
         let progress = engine.with(|state| {
             let mut progress = state.machine.poll(id, time, waker, &mut spare);
             if let Progress::Answered(answer, _) = &mut progress {
                 waited =
                     state.note(now, |records, now| records.answered(id, answer, now)).flatten();
             }
+            needs_time = state.machine.needs_time();
             progress
         });
         match progress {
@@ -248,6 +249,10 @@ impl<'a, K: Key> Acquire<'a, K> {
             }
             Progress::Parked => {
                 contain(|| drop(spare));
+                // Whoever set the timer may have been on another clock than this waiter.
+                if needs_time && let Some(engine) = &self.request.engine {
+                    engine.set_timer(clock);
+                }
                 Poll::Pending
             }
             Progress::NeedsWaker => self.look(clock, waker, true),

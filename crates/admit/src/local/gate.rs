@@ -97,8 +97,8 @@ impl<K: Key> Gate<K> {
         self.engine.with(|state| state.machine.set_per_key(cap));
     }
 
-    /// Gives one key a cap of its own, or with `None` takes that override away. A cap of 0 pauses
-    /// the key. The gate remembers a key for as long as it has an override.
+    /// Gives one key a cap of its own, or with `None` takes that override away. With a cap of 0
+    /// its requests wait. The gate remembers a key for as long as it has an override.
     pub fn set_key_limit(&self, key: K, cap: Option<usize>) {
         self.change_key(key, |rule| KeyRule { limit: cap, ..rule });
     }
@@ -106,13 +106,15 @@ impl<K: Key> Gate<K> {
     /// Sets a key's share, which is clamped to 1 to 1,000 and starts as 1.
     ///
     /// When keys compete, the one that holds the fewest units for its share is served first. So
-    /// keys with shares of 3 and 1 come to hold 9 and 3 of 12 units. A key that is alone takes all
-    /// that its cap allows. The gate remembers a key for as long as its share is not 1.
+    /// keys with shares of 3 and 1 come to hold 9 and 3 of 12 units. Where busy keys outnumber the
+    /// units, they take turns by their shares: at a limit of 1, those two get 75 and 25 of 100
+    /// starts. A key that is alone takes all that its cap allows, and an idle key saves up nothing.
+    /// The gate remembers a key for as long as its share is not 1.
     pub fn set_key_share(&self, key: K, share: u32) {
         self.change_key(key, |rule| KeyRule { share: KeyRule::clamp_share(share), ..rule });
     }
 
-    /// Every key that has a cap or a share of its own, idle or not, in no particular order.
+    /// Every key that has a cap, a share or a pause of its own, idle or not, in any order.
     pub fn key_settings(&self) -> Vec<KeySettings<K>> {
         self.engine.key_settings()
     }
@@ -176,10 +178,10 @@ impl<K> Gate<K> {
     /// It returns at once. Lowering the limit does not stop running work: new work waits until
     /// enough has finished. A waiter that has been woken but has not run yet may have to wait
     /// again, in the place that it had. A waiter heavier than the new limit gets
-    /// [`TooLarge`](crate::Reason::TooLarge), unless that limit is 0, which is a pause.
+    /// [`TooLarge`](crate::Reason::TooLarge), unless that limit is 0.
     ///
     /// On an [adaptive](crate::Builder::adaptive) gate it sets the bound that the limit stays
-    /// under. To end a pause there, pass an earlier [`upper_bound`](Self::upper_bound), not an
+    /// under. To undo a change there, pass an earlier [`upper_bound`](Self::upper_bound), not an
     /// earlier `limit()`.
     pub fn set_limit(&self, limit: usize) -> usize {
         let limit = limit.clamp(self.engine.config.floor, self.engine.config.ceiling);
@@ -190,8 +192,8 @@ impl<K> Gate<K> {
         limit
     }
 
-    /// The largest weight that [`Request::now`] would get at normal priority, ignoring the caps of
-    /// keys.
+    /// The largest weight that [`Request::now`] would get at normal priority, ignoring the caps and
+    /// pauses of keys. It is 0 while the gate is paused.
     ///
     /// On an idle [adaptive](crate::Builder::adaptive) gate that is its upper bound, because it
     /// admits one request of that weight. It does not mean that so many separate requests would be

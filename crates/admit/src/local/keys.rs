@@ -213,8 +213,7 @@ impl KeyTable {
         all: &mut Vec<KeySettings<K>>,
     ) {
         for entry in self.entries::<K>().iter().filter(|entry| entry.lane().is_some()) {
-            let rule = machine.key_rule(entry.lane());
-            all.extend(rule.of(entry.key.clone(), 0));
+            all.extend(machine.key_settings(entry.lane(), &entry.key));
         }
     }
 

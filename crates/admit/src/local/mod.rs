@@ -10,6 +10,7 @@ pub(crate) mod fast_path;
 mod gate;
 mod keys;
 mod mailboxes;
+mod pause;
 mod permit;
 mod refusal_count;
 mod request;

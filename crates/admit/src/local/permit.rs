@@ -107,8 +107,9 @@ impl<'a> Permit<'a> {
     ///
     /// # Errors
     ///
-    /// `Full` or `KeyFull` if the units are not free now, or `TooLarge` if the new weight could
-    /// never fit. The permit is then as it was, and the gate's stats count no refusal.
+    /// `Full` or `KeyFull` if the units are not free now, `Paused` if the gate or the key is
+    /// paused, or `TooLarge` if the new weight could never fit. The permit is then as it was, and
+    /// the gate's stats count no refusal.
     pub fn try_grow(&mut self, more: usize) -> Result<(), Refusal> {
         self.engine
             .as_ref()

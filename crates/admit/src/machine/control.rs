@@ -12,10 +12,16 @@ impl Machine {
         if std::mem::replace(&mut self.limit, limit) != limit || old != largest {
             let too_large = self.queue.heavier_than(largest).collect();
             self.turn_away_too_large(too_large);
-            self.withdraw_above_limit();
+            self.update_room();
             self.settle();
         }
         old
+    }
+
+    /// Follows a change of the limits or of the gate's pause.
+    pub(super) fn update_room(&mut self) {
+        self.room = if self.paused { (0, 0) } else { (self.limit, self.largest) };
+        self.withdraw_above_limit();
     }
 
     /// Returns whether the gate was open.
@@ -67,7 +73,7 @@ impl Machine {
     }
 
     pub(super) fn withdraw_above_limit(&mut self) {
-        while self.queue.in_use > self.limit
+        while self.queue.in_use > self.room.0
             && let Some(id) = self.queue.last_grant(SOLE_LANE)
             && !self.fits_alone(id)
         {
@@ -79,11 +85,11 @@ impl Machine {
 
     /// Whether a grant is all that is in use, and no more than an idle gate admits.
     pub(super) fn fits_alone(&self, id: WaiterId) -> bool {
-        self.queue.waiters[id].weight == self.queue.in_use && self.queue.in_use <= self.largest
+        self.queue.waiters[id].weight == self.queue.in_use && self.queue.in_use <= self.room.1
     }
 
     pub(super) fn withdraw_above_cap(&mut self, lane: LaneId) {
-        while self.queue.held(lane) > self.queue.cap(lane)
+        while self.queue.held(lane) > self.queue.room(lane)
             && let Some(id) = self.queue.last_grant(lane)
         {
             self.withdraw(id);

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Priority,
+    policy::Turns,
     util::{Arena, Id},
 };
 
@@ -27,12 +28,15 @@ pub(super) struct Lanes {
     pub(super) idle: Vec<Id>,
     /// The lanes whose heads lack nothing but the gate's units.
     pub(super) to_serve: BTreeSet<ServeRank>,
+    /// Those of them that have a share above 1, by their ranks after a grant.
+    pub(super) challengers: BTreeSet<ServeRank>,
     /// The lanes with waiters, if the queue is bounded.
     pub(super) to_shed: BTreeSet<ShedRank>,
     pub(super) grants: [List<GRANTS>; Priority::COUNT],
     /// The front waiter, once free units have been set aside for it.
     pub(super) pinned: Option<WaiterId>,
-    /// Stamps arrivals and turns.
+    turns: Turns,
+    /// Stamps arrivals.
     ticks: u64,
 }
 
@@ -44,13 +48,21 @@ impl Lanes {
     /// The waiter that gets the next grant.
     #[inline(never)]
     pub(super) fn front(&self, waiters: &Rings) -> Option<WaiterId> {
-        let best = self.to_serve.first()?;
+        let &(_, leader) = self.to_serve.first()?;
         let pinned = self.pinned.filter(|&id| {
             let head =
                 waiters[id].lane.and_then(|lane| self.all[lane].ready_head(waiters, self.per_key));
-            id.priority() >= best.priority.0 && head == Some(id)
+            id.priority() >= leader.priority() && head == Some(id)
         });
-        pinned.or(Some(best.waiter))
+        pinned.or_else(|| self.challenger(waiters, leader)).or(Some(leader))
+    }
+
+    /// The waiter that overtakes `leader` by its key's share, if one does.
+    #[inline(always)]
+    fn challenger(&self, waiters: &Rings, leader: WaiterId) -> Option<WaiterId> {
+        let &(_, id) = self.challengers.first()?;
+        let offer = |id: WaiterId| Some(self.all[waiters[id].lane?].offer?.0);
+        offer(id)?.overtakes(&offer(leader)?).then_some(id)
     }
 
     /// The waiter that must make room for an arrival in a full queue, or `None` if that is the
@@ -68,25 +80,25 @@ impl Lanes {
         let lane = &mut self.all[lane_id];
         self.ticks += 1;
         waiters.links_mut(id).arrival = self.ticks;
-        if lane.waiting == 0 {
-            lane.turn = self.ticks;
-        }
         lane.waiting += 1;
         let queue = &mut lane.queues[id.priority() as usize];
         queue.members.push(waiters, id);
-        queue.next.get_or_insert(id);
+        if queue.next.is_none() {
+            (queue.next, queue.turn) = (Some(id), self.turns.join(id.priority(), lane.rule.share));
+        }
         self.refile(waiters, lane_id);
     }
 
     #[inline(never)]
     pub(super) fn grant(&mut self, waiters: &mut Rings, lane_id: Id, id: WaiterId) {
         let lane = &mut self.all[lane_id];
-        self.ticks += 1;
         lane.held += waiters[id].weight;
         lane.waiting -= 1;
         let links = waiters.links_mut(id);
-        links.turn = std::mem::replace(&mut lane.turn, self.ticks);
-        lane.queues[id.priority() as usize].next = links.lists[ARRIVALS].newer;
+        let queue = &mut lane.queues[id.priority() as usize];
+        links.turn = queue.turn;
+        queue.turn = self.turns.serve(id.priority(), lane.rule.share, queue.turn);
+        queue.next = links.lists[ARRIVALS].newer;
         self.grants[id.priority() as usize].push(waiters, id);
         self.pinned.take_if(|pinned| *pinned == id);
         self.refile(waiters, lane_id);
@@ -94,8 +106,8 @@ impl Lanes {
 
     pub(super) fn withdraw(&mut self, waiters: &mut Rings, lane_id: Id, id: WaiterId) {
         let lane = &mut self.all[lane_id];
-        lane.turn = lane.turn.min(waiters.links(id).turn);
-        lane.queues[id.priority() as usize].next = Some(id);
+        let queue = &mut lane.queues[id.priority() as usize];
+        (queue.next, queue.turn) = (Some(id), queue.turn.min(waiters.links(id).turn));
         lane.held -= waiters[id].weight;
         lane.waiting += 1;
         self.grants[id.priority() as usize].remove(waiters, id);
@@ -131,8 +143,21 @@ impl Lanes {
         if !live && !std::mem::replace(&mut lane.due_for_sweep, true) {
             self.idle.push(id);
         }
-        let rank = lane.rank_to_serve(waiters, self.per_key);
-        rerank(&mut self.to_serve, &mut lane.serve_rank, rank);
+        let offer = lane.make_offer(waiters, self.per_key);
+        if lane.offer != offer {
+            if let Some((old, waiter)) = std::mem::replace(&mut lane.offer, offer) {
+                self.to_serve.remove(&(old.rank(), waiter));
+                if old.share > 1 {
+                    self.challengers.remove(&(old.rank_after(), waiter));
+                }
+            }
+            if let Some((new, waiter)) = offer {
+                self.to_serve.insert((new.rank(), waiter));
+                if new.share > 1 {
+                    self.challengers.insert((new.rank_after(), waiter));
+                }
+            }
+        }
         if self.is_bounded {
             let rank = lane.rank_to_shed(waiters);
             rerank(&mut self.to_shed, &mut lane.shed_rank, rank);

@@ -31,6 +31,8 @@ pub(super) struct Queue {
     /// `set_per_key` and `set_key_limit` work on a gate without keys too: all its requests have one
     /// key.
     pub(super) sole_cap: usize,
+    /// That cap, or 0 while the one key is paused.
+    pub(super) sole_room: usize,
     pub(super) lanes: Option<Box<Lanes>>,
     pub(super) heavy: Heavy,
     pub(super) waiters: Rings,
@@ -42,7 +44,7 @@ impl Queue {
     pub(super) fn new(max_waiting: usize, per_key: usize, keyed: bool) -> Self {
         let lanes = keyed.then(|| Box::new(Lanes::new(per_key, max_waiting != UNLIMITED)));
         let sole_cap = if keyed { UNLIMITED } else { per_key };
-        Self { max_waiting, sole_cap, lanes, ..Self::default() }
+        Self { max_waiting, sole_cap, sole_room: sole_cap, lanes, ..Self::default() }
     }
 
     #[inline(always)]
@@ -78,7 +80,7 @@ impl Queue {
             _ if self.waiting == 0 => None,
             Some(lanes) => lanes.front(&self.waiters),
             None => self.head(SOLE_LANE).filter(|&head| {
-                self.sole_cap == UNLIMITED || self.fits(SOLE_LANE, self.waiters[head].weight)
+                self.sole_room == UNLIMITED || self.fits(SOLE_LANE, self.waiters[head].weight)
             }),
         }
     }
@@ -102,11 +104,17 @@ impl Queue {
         lane.map_or(self.sole_cap, |lane| self.lanes().all[lane].cap(self.lanes().per_key))
     }
 
+    /// The cap, or 0 while the key is paused.
+    #[inline(always)]
+    pub(super) fn room(&self, lane: LaneId) -> usize {
+        lane.map_or(self.sole_room, |lane| self.lanes().all[lane].room(self.lanes().per_key))
+    }
+
     /// Whether the cap leaves room for `weight`. No cap always does: overflow is the gate's to
     /// stop.
     #[inline(always)]
     pub(super) fn fits(&self, lane: LaneId, weight: usize) -> bool {
-        self.held(lane).saturating_add(weight) <= self.cap(lane)
+        self.held(lane).saturating_add(weight) <= self.room(lane)
     }
 
     /// Pins `front`, which lacks only the gate's units, if the policy has it stay in front.
@@ -140,7 +148,8 @@ impl Queue {
         self.front().is_some_and(|front| front.priority() >= priority)
     }
 
-    /// Whether the key's cap holds back `ask`, or a waiter of that key whom it may not pass.
+    /// Whether the key's cap or pause holds back `ask`, or a waiter of that key whom it may not
+    /// pass.
     #[inline(always)]
     pub(super) fn key_blocks(&self, ask: Ask) -> bool {
         let is_stuck_ahead = |head: WaiterId| {

@@ -86,7 +86,7 @@ impl Offer {
 /// A key's units for its share, as a number by which keys compare exactly: two unequal quotients
 /// differ by at least a millionth, and this keeps 20 binary places.
 #[inline]
-pub(crate) fn load(held: usize, share: u32) -> u128 {
+fn load(held: usize, share: u32) -> u128 {
     let scaled = (held as u128) << 20;
     if share == 1 { scaled } else { scaled / u128::from(share) }
 }

@@ -11,7 +11,7 @@ use std::{
     hash::Hash,
 };
 
-pub(crate) use self::fair::{Offer, load};
+pub(crate) use self::fair::Offer;
 pub use self::fair::{Turn, Turns};
 pub use crate::vocabulary::MAX_SHARE;
 use crate::{

@@ -1,7 +1,7 @@
 //! The interleavings of the races that matter, on the shipped code. `.ci/run` has the command.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     pin::Pin,
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
@@ -25,6 +25,38 @@ const HOUR: Duration = Duration::from_secs(3600);
 thread_local! {
     // loom runs its threads on one real thread, so they share this.
     static NOW: Cell<Instant> = Cell::new(Instant::now());
+    static TIMERS: RefCell<Vec<(Instant, Waker)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A timer that only [`pass`] fires.
+pub(crate) struct Delay(Instant);
+
+impl Delay {
+    pub(crate) fn new(length: Duration) -> Self {
+        Self(NOW.get() + length)
+    }
+}
+
+impl Future for Delay {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if NOW.get() >= self.0 {
+            return Poll::Ready(());
+        }
+        TIMERS.with_borrow_mut(|timers| timers.push((self.0, cx.waker().clone())));
+        Poll::Pending
+    }
+}
+
+/// Moves the clock on, and fires the timers that are then due.
+fn pass(length: Duration) {
+    NOW.set(NOW.get() + length);
+    let is_due = |(end, _): &mut (Instant, Waker)| *end <= NOW.get();
+    let due = TIMERS.with_borrow_mut(|timers| Vec::from_iter(timers.extract_if(.., is_due)));
+    for (_, waker) in due {
+        waker.wake();
+    }
 }
 
 pub(crate) fn system_now() -> Instant {
@@ -79,6 +111,33 @@ fn a_release_on_the_fast_path_reaches_a_joining_task() {
         drop(block_on(gate.acquire().into_future()).unwrap());
         releaser.join().unwrap();
         assert_idle(&gate, (2, 0, 0));
+    });
+}
+
+#[test]
+fn a_pause_that_is_set_while_the_timer_fires_ends_by_itself() {
+    model(|| {
+        let gate = Gate::new(1);
+        gate.pause_for(HOUR);
+        let timer = spawn(|| pass(HOUR));
+        gate.pause_for(2 * HOUR);
+        timer.join().unwrap();
+        pass(2 * HOUR);
+        assert!(!gate.engine.fast_path.is_sealed(), "only a visit would end the pause");
+    });
+}
+
+#[test]
+fn a_pause_finds_a_posted_grant_collected_or_withdraws_it() {
+    model(|| {
+        let gate = Gate::new(1);
+        let permit = hold(&gate);
+        let (mut first, _second) = (queue(gate.acquire()), queue(gate.acquire()));
+        drop(permit);
+        let collector = spawn(move || (poll(&mut first), first));
+        gate.pause();
+        let in_use = gate.stats().in_use;
+        assert_eq!(in_use, usize::from(collector.join().unwrap().0.is_ready()));
     });
 }
 

@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
     Priority, Reason, Refusal, Stats, UNLIMITED,
-    policy::{Decision, Rules, Standing, Ticket, decide, shed},
+    policy::{Decision, Rules, Standing, Ticket, Turn, Turns, decide, shed},
+    vocabulary::{KeyRule, PausedUntil},
 };
 
 /// Whether the request queued, or its refusal.
@@ -27,7 +28,7 @@ pub(super) struct Member {
     pub req: Req,
     pub end: Option<i64>,
     /// When it was granted, and its key's turn until then.
-    pub grant: Option<(u64, u64)>,
+    pub grant: Option<(u64, Turn)>,
     pub queued: bool,
     pub asleep: bool,
 }
@@ -37,15 +38,16 @@ pub(super) struct Model {
     pub limit: usize,
     pub max_waiting: usize,
     pub per_key: Option<usize>,
-    pub overrides: BTreeMap<u8, usize>,
-    pub shares: BTreeMap<u8, u32>,
+    pub keys: BTreeMap<u8, KeyRule>,
+    pub paused_until: PausedUntil,
     pub closed: bool,
     pub now: i64,
     pub holders: Vec<Req>,
     /// In order of arrival.
     pub queue: Vec<Member>,
     pub unheard: BTreeMap<usize, Refusal>,
-    pub turns: BTreeMap<u8, u64>,
+    pub turns: BTreeMap<(u8, Priority), Turn>,
+    pub times: Turns,
     pub ticks: u64,
     pub pinned: Option<usize>,
     pub counts: Stats,
@@ -65,26 +67,39 @@ impl Model {
     }
 
     fn free(&self) -> usize {
-        self.limit.saturating_sub(self.held(None))
+        self.room().saturating_sub(self.held(None))
+    }
+
+    fn room(&self) -> usize {
+        if self.paused_until.is_paused(self.now as u64) { 0 } else { self.limit }
+    }
+
+    fn share(&self, r: Req) -> u32 {
+        self.rules().key(Some(r.key)).share
+    }
+
+    /// The turn of its key, if that has a waiter of its priority.
+    fn turn(&self, r: Req) -> Option<Turn> {
+        let waits = self.waiting(Some(r.key)).any(|other| other.priority == r.priority);
+        waits.then(|| self.turns[&(r.key, r.priority)])
     }
 
     fn rules(&self) -> Rules<u8> {
-        let (per_key, key_limits) = (self.per_key.unwrap_or(UNLIMITED), self.overrides.clone());
-        let key_limits = key_limits.into_iter().collect();
-        let (shares, &Self { limit, max_waiting, closed, .. }) =
-            (self.shares.clone().into_iter().collect(), self);
-        Rules { limit, per_key, key_limits, shares, fair: true, max_waiting, closed }
+        let (per_key, now) = (self.per_key.unwrap_or(UNLIMITED), self.now as u64);
+        let keys = self.keys.clone().into_iter().collect();
+        let &Self { limit, max_waiting, closed, paused_until, .. } = self;
+        Rules { limit, per_key, keys, fair: true, max_waiting, closed, paused_until, now }
     }
 
     fn ticket(&self, r: Req, holds: bool) -> Ticket<u8> {
-        let waits = self.waiting(Some(r.key)).next().is_some();
-        let turn = if waits { self.turns[&r.key] } else { self.ticks + 1 };
+        let share = self.keys.get(&r.key).map_or(1, |rule| rule.share);
+        let turn = self.turn(r).unwrap_or_else(|| { self.times }.join(r.priority, share));
         let pinned = self.pinned == Some(r.id);
         Ticket { weight: r.weight, key: Some(r.key), priority: r.priority, holds, turn, pinned }
     }
 
     fn decide(&self, arrival: Option<Req>) -> Decision {
-        decide(&self.rules(), &self.tickets(arrival))
+        decide(&self.rules(), self.times, &self.tickets(arrival))
     }
 
     /// The queue, then the arrival, then the holders.
@@ -126,10 +141,14 @@ impl Model {
             Reason::TooLarge => self.hopeless(r).unwrap().key_limited(),
             _ => matches!(self.standing(r), Standing::Waits(refusal) if refusal.key_limited()),
         };
+        let retry_after = match (reason, self.standing(r)) {
+            (Reason::Paused | Reason::TimedOut, Standing::Waits(waits)) => waits.retry_after(),
+            _ => None,
+        };
         let queued = self.queue.iter().any(|m| m.req.id == r.id && m.queued);
         self.queue.retain(|m| m.req.id != r.id);
         self.counts.add_refused(reason, 1);
-        Refusal::new(reason, queued).with_key_limited(key_limited)
+        Refusal::new(reason, queued).with_key_limited(key_limited).with_retry_after(retry_after)
     }
 
     fn turn_away(&mut self, r: Req, reason: Reason) {
@@ -147,7 +166,9 @@ impl Model {
 
     fn grant(&mut self, r: Req) {
         self.ticks += 1;
-        let turn = self.turns.insert(r.key, self.ticks).unwrap();
+        let turn = self.turns[&(r.key, r.priority)];
+        let next = self.times.serve(r.priority, self.share(r), turn);
+        self.turns.insert((r.key, r.priority), next);
         self.member(r.id).grant = Some((self.ticks, turn));
         self.pinned.take_if(|id| *id == r.id);
         self.wake(r.id);
@@ -158,7 +179,7 @@ impl Model {
             let grants = self.queue.iter_mut().filter(|m| m.grant.is_some());
             let grants = grants.filter(|m| key.is_none_or(|key| m.req.key == key));
             let Some(m) = grants.min_by_key(|m| (m.req.priority, Reverse(m.grant))) else { return };
-            let turn = self.turns.get_mut(&m.req.key).unwrap();
+            let turn = self.turns.get_mut(&(m.req.key, m.req.priority)).unwrap();
             *turn = m.grant.take().unwrap().1.min(*turn);
             self.counts.queued += u64::from(!std::mem::replace(&mut m.queued, true));
             self.pinned = if key.is_none() { Some(m.req.id) } else { self.pinned };
@@ -170,10 +191,12 @@ impl Model {
         for m in self.queue.clone() {
             self.hopeless(m.req).inspect(|refusal| self.turn_away(m.req, refusal.reason()));
         }
-        for key in self.turns.clone().into_keys() {
-            self.withdraw(Some(key), self.rules().cap(Some(key)));
+        let rules = self.rules();
+        for (key, _) in self.turns.clone().into_keys() {
+            let is_paused = rules.key(Some(key)).paused_until.is_paused(rules.now);
+            self.withdraw(Some(key), if is_paused { 0 } else { rules.cap(Some(key)) });
         }
-        self.withdraw(None, self.limit);
+        self.withdraw(None, self.room());
         let Decision { grants, pinned, .. } = self.decide(None);
         for index in grants {
             self.grant(self.queue[index].req);
@@ -191,6 +214,7 @@ impl Model {
         let reason = match self.standing(r) {
             Standing::Refused(refusal) => Some(refusal.reason()),
             _ if self.is_late(r) => Some(Reason::NoTime),
+            Standing::Waits(refusal) if refusal.reason() == Reason::Paused => Some(Reason::Paused),
             _ if self.held(None) + r.weight > cap => Some(Reason::Full),
             Standing::Waits(refusal) => Some(refusal.reason()),
             Standing::Granted | Standing::Holds => None,
@@ -216,7 +240,8 @@ impl Model {
         let others = self.holders.iter().copied().chain(grants).map(|r| self.ticket(r, true));
         let ask = |weight| Ticket::new(weight, Some(r.key), false);
         let standing =
-            decide(&rules, &Vec::from_iter([ask(more)].into_iter().chain(others))).standings[0];
+            decide(&rules, self.times, &Vec::from_iter([ask(more)].into_iter().chain(others)))
+                .standings[0];
         match (rules.refusal(&ask(r.weight + more)), standing) {
             _ if more == 0 => {}
             (Some(refusal), _) | (None, Standing::Waits(refusal) | Standing::Refused(refusal)) => {
@@ -245,10 +270,8 @@ impl Model {
         if victim.is_some_and(|victim| victim.id == r.id) {
             return Some(Err(self.refuse(r, Reason::QueueFull)));
         }
-        self.ticks += 1;
-        if self.waiting(Some(r.key)).next().is_none() {
-            self.turns.insert(r.key, self.ticks);
-        }
+        let turn = self.turn(r).unwrap_or_else(|| self.times.join(r.priority, self.share(r)));
+        self.turns.insert((r.key, r.priority), turn);
         self.queue.push(Member { req: r, end, grant: None, queued: !room, asleep: !yielding });
         if let Some(victim) = victim {
             self.turn_away(victim, Reason::QueueFull);

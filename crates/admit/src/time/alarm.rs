@@ -7,8 +7,9 @@ use std::{
 };
 
 use super::Clock;
+use crate::util::sync::{Delay, system_now};
 
-type Timer = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+pub(crate) type Timer = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 /// The end of a wait, and a timer that is set only if the task does go to sleep.
 pub(crate) struct Alarm {
@@ -34,5 +35,16 @@ fn set_timer(clock: Clock, end: Instant) -> Timer {
     if clock == Clock::Auto && tokio::runtime::Handle::try_current().is_ok() {
         return Box::pin(tokio::time::sleep_until(end.into()));
     }
-    Box::pin(futures_timer::Delay::new(end.saturating_duration_since(clock.now())))
+    Box::pin(Delay::new(end.saturating_duration_since(clock.now())))
+}
+
+/// A timer that no task polls. It needs no runtime, unless it is for that runtime's simulated time.
+#[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
+pub(crate) fn detached_timer(end: Instant, is_simulated: bool) -> Timer {
+    #[cfg(feature = "tokio")]
+    if is_simulated {
+        // Its first poll must set it, even if the caller's task has used up its budget.
+        return Box::pin(tokio::task::unconstrained(tokio::time::sleep_until(end.into())));
+    }
+    Box::pin(Delay::new(end.saturating_duration_since(system_now())))
 }

@@ -7,11 +7,15 @@ mod park;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::{alarm::Alarm, options::TimeOptions, park::block_until};
+pub(crate) use self::{
+    alarm::{Alarm, Timer, detached_timer},
+    options::TimeOptions,
+    park::block_until,
+};
 pub use self::{options::Time, park::block_on};
 use crate::util::sync::system_now;
 
-/// Which clock a gate's timeouts and deadlines follow.
+/// Which clock a gate's timeouts, deadlines and timed pauses follow.
 ///
 /// [`blocking`](crate::Request::blocking) always follows the system's.
 ///
@@ -31,8 +35,8 @@ pub enum Clock {
     /// As with `tokio::time::sleep`, a timed wait panics in a runtime that has no time driver.
     #[default]
     Auto,
-    /// The system's monotonic clock. The first timed `.await` starts one timer thread for the
-    /// process.
+    /// The system's monotonic clock. The first timed `.await` or pause starts one timer thread for
+    /// the process.
     System,
 }
 
@@ -45,6 +49,16 @@ impl Clock {
             return tokio::time::Instant::now().into_std();
         }
         system_now()
+    }
+
+    /// Whether it is a tokio clock that has been paused, and so has left the system's.
+    ///
+    /// tokio cannot be asked. The system's time lies between two readings of a clock that follows
+    /// it, and a stopped clock cannot pass that test twice by chance.
+    pub(crate) fn is_simulated(self) -> bool {
+        cfg!(feature = "tokio")
+            && self == Self::Auto
+            && !(0..2).all(|_| [self.now(), system_now(), self.now()].is_sorted())
     }
 }
 

@@ -10,13 +10,16 @@ pub(crate) use std::{
 };
 
 #[cfg(not(all(test, admit_loom)))]
+pub(crate) use futures_timer::Delay;
+
+#[cfg(not(all(test, admit_loom)))]
 pub(crate) fn system_now() -> std::time::Instant {
     std::time::Instant::now()
 }
 
 #[cfg(all(test, admit_loom))]
 pub(crate) use {
-    crate::tests::loom::{system_now, thread},
+    crate::tests::loom::{Delay, system_now, thread},
     loom::sync::{
         Mutex, MutexGuard,
         atomic::{AtomicU32, AtomicU64},

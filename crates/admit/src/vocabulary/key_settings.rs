@@ -69,6 +69,12 @@ impl KeyRule {
         self == Self::default()
     }
 
+    /// Whether it has a pause, for a gate that takes a pause away as soon as it has ended.
+    #[inline(always)]
+    pub(crate) fn is_paused(self) -> bool {
+        self.paused_until != PausedUntil::NOT_PAUSED
+    }
+
     /// The rule without a pause that has ended.
     pub(crate) fn at(self, now: u64) -> Self {
         let lasts = self.paused_until.is_paused(now);

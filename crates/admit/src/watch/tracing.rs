@@ -14,6 +14,11 @@ pub(crate) fn emit(gate: &str, event: Event) {
         }
         Event::Resized { old, new } => tracing::info!(target: "admit", gate, old, new, "resized"),
         Event::Adapted { old, new } => tracing::debug!(target: "admit", gate, old, new, "adapted"),
+        Event::Paused { of_key, length } => {
+            let seconds = length.map(|length| length.as_secs_f64());
+            tracing::info!(target: "admit", gate, of_key, seconds, "paused");
+        }
+        Event::Resumed { of_key } => tracing::info!(target: "admit", gate, of_key, "resumed"),
         Event::Closed => tracing::info!(target: "admit", gate, "closed"),
     }
 }

@@ -48,6 +48,6 @@ const _: () = {
 fn what_travels_with_each_request_is_small() {
     assert_eq!(size_of::<Gate>(), size_of::<usize>());
     assert!(size_of::<Result<Permit<'_>, Refusal>>() <= 32);
-    assert!(size_of::<Refusal>() <= 4);
+    assert!(size_of::<Refusal>() <= size_of::<u64>());
     assert!(size_of::<Acquire<'_>>() <= 144);
 }

@@ -127,9 +127,8 @@ impl Engine {
             Some(keys) => keys.read_settings(machine, &mut all),
             // The one key of a gate without keys is `()`.
             None => {
-                let (key, rule) =
-                    ((&() as &dyn Any).downcast_ref::<K>(), machine.key_rule(SOLE_LANE));
-                all.extend(key.and_then(|key| rule.of(key.clone(), 0)));
+                let key = (&() as &dyn Any).downcast_ref::<K>();
+                all.extend(key.and_then(|key| machine.key_settings(SOLE_LANE, key)));
             }
         });
         all

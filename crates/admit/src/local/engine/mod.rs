@@ -5,6 +5,7 @@ mod keyed;
 mod quiet;
 mod resizing;
 mod state;
+mod timer;
 mod watched;
 
 use std::{borrow::Cow, sync::Arc, task::Waker};
@@ -68,6 +69,7 @@ impl Engine {
             adaptive,
             lent: false,
             posted: Posted::default(),
+            timers: timer::Timers::default(),
         });
         let plain = keyring.is_none() && watch.is_none();
         let engine = Self {
@@ -118,7 +120,16 @@ impl Engine {
     pub(crate) fn enter(&self) -> MutexGuard<'_, State> {
         let mut state = self.enter_leaving_mail();
         self.recall_mail(&mut state);
+        if state.machine.needs_time() {
+            self.tell_time(&mut state);
+        }
         state
+    }
+
+    /// A pause is over when the clock says so, even if the timer has yet to fire.
+    #[cold]
+    fn tell_time(&self, state: &mut State) {
+        state.machine.advance(self.config.clock.now());
     }
 
     /// For an event that neither counts admissions nor takes a grant back.

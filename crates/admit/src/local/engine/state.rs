@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::timer::Timers;
 use crate::{
     adaptive::Adaptive,
     local::{keys::KeyTable, mailboxes::Posted},
@@ -20,6 +21,7 @@ pub(crate) struct State {
     pub(crate) keys: Option<KeyTable>,
     pub(crate) records: Option<Box<Records>>,
     pub(crate) adaptive: Option<Box<Adaptive>>,
+    pub(super) timers: Timers,
 }
 
 impl State {

@@ -1,0 +1,105 @@
+//! The gate's timer, which tells the machine the time when it has asked to look again.
+//!
+//! The timer belongs to no task. Its waker visits the gate itself, so it does not matter who set it
+//! or which waiters are polled. It may be set too early, and is then set again when it fires. So
+//! only an event that brings `Machine::next_look` forward must call [`Engine::set_timer`].
+
+use std::{
+    sync::{Arc, Weak},
+    task::{Context, Wake, Waker},
+    time::Instant,
+};
+
+use super::{Engine, State};
+use crate::{
+    Clock,
+    time::{Timer, detached_timer},
+    util::sync::lock,
+};
+
+/// Guarded by the gate's lock. The second is for simulated time, which only tests have.
+#[derive(Default)]
+pub(super) struct Timers {
+    slots: [Option<Slot>; 2],
+    serial: u64,
+}
+
+struct Slot {
+    serial: u64,
+    end: Instant,
+    /// A timer may wake while it is first polled, so that happens outside the lock, between
+    /// reserving the slot and filling it.
+    timer: Option<Timer>,
+}
+
+/// The waker of one timer.
+struct Ring {
+    engine: Weak<Engine>,
+    serial: u64,
+    end: Instant,
+}
+
+impl Timers {
+    fn find(&mut self, serial: u64) -> Option<&mut Option<Slot>> {
+        self.slots.iter_mut().find(|slot| slot.as_ref().is_some_and(|slot| slot.serial == serial))
+    }
+}
+
+impl Engine {
+    /// Sees to it that a timer on `clock` fires no later than the machine's next look, or stops the
+    /// timers if there is none.
+    #[cold]
+    pub(crate) fn set_timer(self: &Arc<Self>, clock: Clock) {
+        loop {
+            let is_simulated = clock.is_simulated();
+            let mut state = lock(&self.state);
+            let State { machine, timers, .. } = &mut *state;
+            let Some(end) = machine.next_look() else {
+                let stopped = std::mem::take(&mut timers.slots);
+                drop(state);
+                return drop(stopped);
+            };
+            let slot = &mut timers.slots[usize::from(is_simulated)];
+            if slot.as_ref().is_some_and(|slot| slot.end <= end) {
+                return;
+            }
+            timers.serial += 1;
+            let serial = timers.serial;
+            let replaced = slot.replace(Slot { serial, end, timer: None });
+            drop(state);
+            drop(replaced);
+
+            let waker = Waker::from(Arc::new(Ring { engine: Arc::downgrade(self), serial, end }));
+            let mut timer = detached_timer(end, is_simulated);
+            if timer.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+                let mut state = lock(&self.state);
+                if let Some(Some(slot)) = state.timers.find(serial) {
+                    slot.timer = Some(timer);
+                }
+                return;
+            }
+            self.timer_fired(serial, clock);
+        }
+    }
+
+    /// Returns whether that timer was still wanted.
+    fn timer_fired(&self, serial: u64, clock: Clock) -> bool {
+        let fired = self.with(|state| {
+            state.machine.advance(clock.now());
+            state.timers.find(serial).and_then(Option::take)
+        });
+        fired.is_some()
+    }
+}
+
+impl Wake for Ring {
+    fn wake(self: Arc<Self>) {
+        let Some(engine) = self.engine.upgrade() else { return };
+        // A runtime fires its timers early when it shuts down, and takes no new ones.
+        let clock = Some(engine.config.clock).filter(|clock| clock.now() >= self.end);
+        let clock = clock.unwrap_or(Clock::System);
+        if engine.timer_fired(self.serial, clock) {
+            engine.set_timer(clock);
+        }
+    }
+}
