@@ -5,16 +5,19 @@ use std::{
     io::ErrorKind,
     path::PathBuf,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use admit::scope::{Change, Open, Settings, check_name};
 
 use crate::{
-    Failure, HostGate, HostStore,
+    Failure, FailureKind, HostGate, HostStore,
     disk::{
-        GatePath, root,
+        Clock, GatePath, root,
         settings::{self, Stored},
     },
+    lock::{lock, lock_timeout},
+    queue::{status, transaction::Transaction},
     sys::failure::io_failure,
 };
 
@@ -25,8 +28,12 @@ use crate::{
 /// use admit_host::HostGate;
 ///
 /// let builder = HostGate::builder("builds").dir(dir.path());
-/// builder.clone().limit(4).build()?;
-/// assert_eq!(builder.limit(9).build()?.limit()?, 4); // the stored limit stands
+/// builder.clone().limit(8).build()?;
+/// let gate = builder.clone().limit(4).build()?;
+/// assert_eq!(gate.limit()?, 4); // the gate follows the latest declaration
+///
+/// gate.set_limit(1)?;
+/// assert_eq!(builder.limit(9).build()?.limit()?, 1); // but never past an override
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -55,7 +62,10 @@ impl Builder {
         Self { dir: Some(dir.into()), ..self }
     }
 
-    /// Finds or creates the gate.
+    /// Finds or creates the gate, and declares this builder's settings.
+    ///
+    /// If they cannot be stored yet, as while older clients use the gate, the first request
+    /// declares them.
     ///
     /// # Errors
     ///
@@ -63,9 +73,9 @@ impl Builder {
     /// limit was given.
     pub fn build(self) -> Result<HostGate, Failure> {
         check_name(&self.name)?;
-        let initial = Settings::initial(&self.asked)?;
+        let initial = Settings::initial(&self.asked, 0)?;
         let dir = root::find_dir(self.dir.as_deref())?;
-        let gate = GatePath::new(self.name, dir.clone());
+        let gate = Arc::new(GatePath::new(self.name, dir.clone()));
         // A cleaner of old files may leave an empty directory, which is as good as none.
         let is_vacant = || fs::read_dir(&gate.path).map(|mut names| names.next().is_none());
         let mut stored = settings::peek(&gate).ok().flatten();
@@ -76,21 +86,52 @@ impl Builder {
                 return Err(io_failure("read", &gate.path, error));
             }
             (_, None) => return Err(gate.not_found()),
-            (_, Some(initial)) => {
+            (_, Some(_)) => {
+                let clock = Clock::default().read();
+                let initial = Settings::initial(&self.asked, clock.time)?;
+                let initial = Stored::new(initial.ok_or_else(|| gate.not_found())?, clock);
                 let root = root::create(&dir)?;
                 root::check_local(&dir)?;
-                gate.create(&settings::to_text(&initial), &root)
+                gate.create(&initial.to_text(), &root)
                     .map_err(|error| io_failure("create", &gate.path, error))?;
                 stored = settings::peek(&gate).ok().flatten();
             }
         }
-        let warning = stored.and_then(|Stored { settings, .. }| {
+        let mut settings = stored.map(|stored| status::in_force(&gate, stored).settings);
+        if let Some(settings) = &settings {
             gate.last_limit.store(settings.limit, Relaxed);
-            settings.warning(&gate.name, &self.asked)
-        });
+        }
+        if self.asked.is_declaration {
+            settings = declare(&gate, &self.asked, settings)?;
+        }
+        let warning = settings.and_then(|settings| settings.warning(&gate.name, &self.asked, "`reset_settings`"));
         if let Some(warning) = &warning {
             log::warn!("{warning}");
         }
-        Ok(HostGate::from_store(HostStore { gate: Arc::new(gate), warning }))
+        Ok(HostGate::from_store(HostStore { gate, warning }))
+    }
+}
+
+/// Declares `asked` on a gate whose settings were just `seen`, and returns what they become.
+fn declare(
+    gate: &Arc<GatePath>,
+    asked: &Change,
+    seen: Option<Settings>,
+) -> Result<Option<Settings>, Failure> {
+    let expected = seen.as_ref().map(|seen| seen.changed(asked, 0)).transpose()?;
+    if seen.is_some() && expected == seen {
+        return Ok(seen);
+    }
+    let declared = lock(gate, lock_timeout(Duration::ZERO)).and_then(|lock| {
+        let mut transaction = Transaction::begin(gate, lock)?;
+        transaction.change(asked).map(|()| transaction.stored.settings.clone())
+    });
+    match declared {
+        // If the cause lasts, the request that tries again reports it.
+        Err(failure) if failure.kind() != FailureKind::Invalid => {
+            gate.declare_later(asked.clone());
+            Ok(expected)
+        }
+        declared => declared.map(Some),
     }
 }

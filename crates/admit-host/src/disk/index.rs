@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use admit::Priority;
+use admit::{Priority, policy::Turn};
 
 use super::Record;
 
@@ -13,7 +13,7 @@ use super::Record;
 /// and then the key.
 const FIXED_LENGTH: usize = PRIORITY + 1;
 const TURN: usize = 1 + 1 + 8 + 8;
-const PRIORITY: usize = TURN + 8;
+const PRIORITY: usize = TURN + 8 + 8;
 /// The length of the key of a ticket that has none. A file name is too short for so long a key.
 const NO_KEY: u8 = u8::MAX;
 
@@ -55,8 +55,12 @@ fn decode(record: &[u8]) -> Record<'_> {
         priority: Priority::ALL[usize::from(record[PRIORITY]) % Priority::ALL.len()],
         held: record[0] >= HOLDS,
         has_slots: record[0] == HOLDS_SLOTS,
-        turn: word(TURN),
+        turn: Turn { due: word(TURN), serial: word(TURN + 8) },
     }
+}
+
+fn encode_turn(turn: Turn) -> [u8; 16] {
+    (u128::from(turn.serial) << 64 | u128::from(turn.due)).to_le_bytes()
 }
 
 fn state_of(ticket: &Record<'_>) -> u8 {
@@ -140,7 +144,7 @@ impl Index {
         self.bytes.extend([state_of(ticket), key.map_or(NO_KEY, |key| key.len() as u8)]);
         self.bytes.extend(ticket.number.to_le_bytes());
         self.bytes.extend((ticket.weight as u64).to_le_bytes());
-        self.bytes.extend(ticket.turn.to_le_bytes());
+        self.bytes.extend(encode_turn(ticket.turn));
         self.bytes.push(ticket.priority as u8);
         self.bytes.extend(key.unwrap_or_default());
         self.count += 1;
@@ -181,10 +185,16 @@ impl Index {
         });
     }
 
-    pub(crate) fn set_turn(&mut self, key: Option<&[u8]>, turn: u64) {
+    /// The turn of a key that has a waiter at this priority.
+    pub(crate) fn turn(&self, key: Option<&[u8]>, priority: Priority) -> Option<Turn> {
+        let mut of_key = self.waiters().filter(|ticket| ticket.key.as_deref() == key);
+        of_key.find(|ticket| ticket.priority == priority).map(|ticket| ticket.turn)
+    }
+
+    pub(crate) fn set_turn(&mut self, key: Option<&[u8]>, priority: Priority, turn: Turn) {
         self.update(|record| {
-            if key_of(record) == key {
-                record[TURN..PRIORITY].copy_from_slice(&turn.to_le_bytes());
+            if key_of(record) == key && record[PRIORITY] == priority as u8 {
+                record[TURN..PRIORITY].copy_from_slice(&encode_turn(turn));
             }
         });
     }

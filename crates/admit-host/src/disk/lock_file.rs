@@ -5,12 +5,12 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
-use admit::{Reason, Stats};
+use admit::{Reason, Stats, policy::Turns};
 
 use super::Index;
 
 /// The stored order, which stays as it is when a reason is added.
-const REASONS: [Reason; 7] = [
+const REASONS: [Reason; 8] = [
     Reason::Closed,
     Reason::TooLarge,
     Reason::NoTime,
@@ -18,8 +18,9 @@ const REASONS: [Reason; 7] = [
     Reason::KeyFull,
     Reason::TimedOut,
     Reason::QueueFull,
+    Reason::Paused,
 ];
-const HEADER_WORDS: usize = 4 + REASONS.len() + 5;
+const HEADER_WORDS: usize = 4 + REASONS.len() + 12;
 const HEADER_LENGTH: usize = 8 * HEADER_WORDS;
 /// The checksum is the header's last word, and covers the rest of the header and the index.
 const CHECKSUM: usize = HEADER_LENGTH - 8;
@@ -28,7 +29,7 @@ const MAX_INDEX_LENGTH: u64 = 16 << 20;
 /// The file is longer than this only while the gate has many tickets.
 pub(crate) const CROWDED_LENGTH: usize = 2048;
 /// Room for the header and any one ticket.
-const IDLE_LENGTH: usize = 256;
+const IDLE_LENGTH: usize = 384;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Header {
@@ -40,6 +41,11 @@ pub(crate) struct Header {
     pub(crate) last_probed: u64,
     /// On a fair gate, the waiter that stays in front while units gather for it, or 0.
     pub(crate) pinned: u64,
+    pub(crate) turns: Turns,
+    /// The time for which the first waiters have been told to set their timers, or 0.
+    pub(crate) alarm: u64,
+    /// The last of those waiters.
+    pub(crate) last_alarmed: u64,
     /// The length of the file when it was read, up to just above [`CROWDED_LENGTH`].
     file_length: usize,
 }
@@ -50,19 +56,9 @@ impl Header {
     pub(crate) fn read(file: &File) -> io::Result<(Self, Option<Index>)> {
         let mut bytes = vec![0; CROWDED_LENGTH + 1];
         let count = file.read_at(&mut bytes, 0)?;
-        // Garbage is cut down to a size that counting cannot overflow.
-        let word = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]) << 2 >> 2;
-        let words: [u64; HEADER_WORDS] = std::array::from_fn(word);
-        let [last_ticket, admitted, queued, cancelled, rest @ ..] = words;
-        let [refused @ .., generation, last_probed, pinned, index_length, sum] = rest;
-        let mut stats = Stats::default();
-        (stats.admitted, stats.queued, stats.cancelled) = (admitted, queued, cancelled);
-        for (reason, count) in REASONS.into_iter().zip(refused) {
-            stats.add_refused(reason, count);
-        }
-
-        let header =
-            Self { last_ticket, stats, generation, last_probed, pinned, file_length: count };
+        let words = words_of(&bytes);
+        let header = Self { file_length: count, ..Self::decode(words) };
+        let [.., index_length, sum] = words;
         if !(1..=MAX_INDEX_LENGTH).contains(&index_length) {
             return Ok((header, None));
         }
@@ -73,9 +69,24 @@ impl Header {
         Ok((header, is_whole.then_some(bytes).and_then(Index::from_bytes)))
     }
 
-    /// A stamp for a key's turn. It rises with each arrival and each admission.
-    pub(crate) fn next_turn(&self) -> u64 {
-        self.last_ticket + self.stats.admitted + 1
+    /// Reads only the first `length` bytes, and takes the other words as 0.
+    pub(super) fn read_start(file: &File, length: usize) -> io::Result<Self> {
+        let mut bytes = [0; HEADER_LENGTH];
+        file.read_at(&mut bytes[..length], 0)?;
+        Ok(Self::decode(words_of(&bytes)))
+    }
+
+    fn decode(words: [u64; HEADER_WORDS]) -> Self {
+        let [last_ticket, admitted, queued, cancelled, rest @ .., _, _] = words;
+        let [rest @ .., low, normal, high, critical, serial] = rest;
+        let [refused @ .., generation, last_probed, pinned, alarm, last_alarmed] = rest;
+        let mut stats = Stats::default();
+        (stats.admitted, stats.queued, stats.cancelled) = (admitted, queued, cancelled);
+        for (reason, count) in REASONS.into_iter().zip(refused) {
+            stats.add_refused(reason, count);
+        }
+        let turns = Turns { times: [low, normal, high, critical], serial };
+        Self { last_ticket, stats, generation, last_probed, pinned, turns, alarm, last_alarmed, file_length: 0 }
     }
 
     /// Stores the header with no index, so that the directory is listed until the next commit.
@@ -98,16 +109,22 @@ impl Header {
     }
 
     fn encode(&self, index: &[u8]) -> Vec<u8> {
-        let Self { last_ticket, stats, generation, last_probed, pinned, .. } = *self;
+        let Self { last_ticket, stats, generation, last_probed, pinned, turns, .. } = *self;
         let words = [last_ticket, stats.admitted, stats.queued, stats.cancelled].into_iter();
         let words = words.chain(REASONS.map(|reason| stats.refused(reason)));
-        let words = words.chain([generation, last_probed, pinned, index.len() as u64, 0]);
+        let words = words.chain([generation, last_probed, pinned, self.alarm, self.last_alarmed]);
+        let words = words.chain(turns.times).chain([turns.serial, index.len() as u64, 0]);
         let mut bytes = Vec::from_iter(words.flat_map(u64::to_le_bytes));
         bytes.extend_from_slice(index);
         let sum = checksum(&bytes);
         bytes[CHECKSUM..HEADER_LENGTH].copy_from_slice(&sum.to_le_bytes());
         bytes
     }
+}
+
+fn words_of(bytes: &[u8]) -> [u64; HEADER_WORDS] {
+    // Garbage is cut down to a size that counting cannot overflow.
+    std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at]) << 2 >> 2)
 }
 
 fn checksum(file: &[u8]) -> u64 {

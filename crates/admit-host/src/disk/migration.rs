@@ -31,7 +31,7 @@ pub(super) fn parse_settings(format: u32, text: &str) -> Option<Settings> {
     let closed = field("closed ")?.parse().ok()?;
     let mut settings = Settings { limit, per_key, closed, ..Settings::default() };
     if format == 1 {
-        return Some(settings);
+        return Some(settings.migrated());
     }
     settings.fair = field("fair ")?.parse().ok()?;
     settings.max_waiting = bound(field("max_waiting ")?)?;
@@ -44,9 +44,9 @@ pub(super) fn parse_settings(format: u32, text: &str) -> Option<Settings> {
             limit => Some(bound(limit)?),
         };
         let share = KeyRule::clamp_share(words.next()?.parse().ok()?);
-        settings.keys.insert(words.next()?.into(), KeyRule { limit, share });
+        settings.keys.insert(words.next()?.into(), KeyRule { limit, share, ..KeyRule::default() });
     }
-    (settings.slots.is_empty() || limit <= settings.slots.len()).then_some(settings)
+    (settings.slots.is_empty() || limit <= settings.slots.len()).then(|| settings.migrated())
 }
 
 /// Reads the totals, the live tickets and their slots, and writes nothing.
@@ -55,7 +55,7 @@ pub(crate) fn read(
     dir: &GateDir,
     lock: &File,
 ) -> Result<(Header, Index, Assignments), Failure> {
-    let (mut header, _) = Header::read(lock).map_err(|error| gate.failure(error))?;
+    let mut header = Header::read_start(lock, TOTALS_LENGTH as usize).map_err(|error| gate.failure(error))?;
     let mut pinned = [0; 8];
     lock.read_at(&mut pinned, PINNED_OFFSET).map_err(|error| gate.failure(error))?;
     header.pinned = u64::from_le_bytes(pinned);

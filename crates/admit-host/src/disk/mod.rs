@@ -1,6 +1,7 @@
 //! The files of a gate, as `docs/formats.md` describes them. Nothing here decides who may enter.
 
 mod checksum;
+mod clock;
 mod dir;
 mod index;
 mod listing;
@@ -16,6 +17,7 @@ pub(crate) mod settings;
 pub(crate) mod slots;
 
 pub(crate) use self::{
+    clock::Clock,
     dir::{GateDir, LOCK, is_same_file},
     index::Index,
     listing::Listing,

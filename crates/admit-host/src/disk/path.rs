@@ -5,12 +5,13 @@ use std::{
     io::{self, ErrorKind},
     path::PathBuf,
     sync::{
-        Arc, Mutex, PoisonError, Weak,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        Arc, Mutex, OnceLock, PoisonError, Weak,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::SystemTime,
 };
 
+use admit::scope::Change;
 use rustix::{
     fs::{self as sys, Mode, OFlags, Stat},
     io::Errno,
@@ -31,6 +32,10 @@ pub(crate) struct GatePath {
     pub(crate) last_limit: AtomicUsize,
     /// The ticket that last joined the queue through this handle. Relaxed for the same reason.
     pub(crate) last_queued: AtomicU64,
+    /// The builder's declaration, if the builder could not store it.
+    declaration: OnceLock<Change>,
+    /// Whether a request has stored it since. Relaxed: the gate's lock guards it.
+    is_declared: AtomicBool,
     /// The descriptor that this handle's tickets share.
     protected: Mutex<Weak<GateDir>>,
 }
@@ -38,6 +43,20 @@ pub(crate) struct GatePath {
 impl GatePath {
     pub(crate) fn new(name: String, root: PathBuf) -> Self {
         Self { path: root.join(&name), name, ..Self::default() }
+    }
+
+    /// Leaves a declaration to the first request.
+    pub(crate) fn declare_later(&self, declaration: Change) {
+        let _ = self.declaration.set(declaration);
+    }
+
+    /// The declaration that the next request must make.
+    pub(crate) fn undeclared(&self) -> Option<&Change> {
+        self.declaration.get().filter(|_| !self.is_declared.load(Relaxed))
+    }
+
+    pub(crate) fn mark_declared(&self) {
+        self.is_declared.store(true, Relaxed);
     }
 
     pub(crate) fn failure(&self, error: impl Into<io::Error>) -> Failure {

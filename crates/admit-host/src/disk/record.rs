@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, cmp::Reverse};
 
-use admit::Priority;
+use admit::{Priority, policy::Turn};
 
 /// A holder or a waiter. All but its turn is in the pipe's name, which is
 /// `NUMBER-WEIGHT[-KEY_IN_HEX][+PRIORITY][+s]` and then `.wait` or `.held`.
@@ -15,9 +15,8 @@ pub(crate) struct Record<'a> {
     pub(crate) held: bool,
     /// Whether it holds names that the file `slots` must have.
     pub(crate) has_slots: bool,
-    /// When its key was last served, or began to wait. Only the index has this, so a crash may make
-    /// it 0.
-    pub(crate) turn: u64,
+    /// The turn of its key at its priority. Only the index has this, so a crash may make it 0.
+    pub(crate) turn: Turn,
 }
 
 impl Record<'_> {
@@ -66,8 +65,9 @@ impl Record<'_> {
         let mut parts = stem.split('-');
         let (number, weight) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
         let key = parts.next().map(hex::decode).transpose().ok()?.map(Cow::from);
+        let (held, turn) = (state == "held", Turn::default());
         // Only the one spelling can be found again.
-        Some(Self { number, weight, key, priority, held: state == "held", has_slots, turn: 0 })
+        Some(Self { number, weight, key, priority, held, has_slots, turn })
             .filter(|record| record.pipe_name() == name && (record.held || !has_slots))
     }
 }

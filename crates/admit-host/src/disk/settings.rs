@@ -5,26 +5,83 @@ use std::io::{self, ErrorKind};
 use admit::scope::{Failure, Settings};
 
 use super::{
-    GatePath, checksum,
+    Clock, GatePath, Index, Record, checksum,
     dir::{self, GateDir, MAGIC, SETTINGS},
-    migration,
+    migration, pipe,
 };
 
 pub(crate) const FORMAT: u32 = 3;
 
 /// What the file holds.
+#[derive(Clone)]
 pub(crate) struct Stored {
     pub(crate) format: u32,
     pub(crate) settings: Settings,
+    /// The gate's clock when the file was written.
+    pub(crate) clock: Clock,
+    /// While a looser declaration waits, the last ticket that it waits for, and otherwise 0. It is
+    /// in this file so that it cannot be lost while the declaration is kept.
+    pub(crate) barrier: u64,
 }
 
-pub(crate) fn to_text(settings: &Settings) -> String {
-    // Earlier versions recognise a newer format only if its number ends the line.
-    format!("{MAGIC}{FORMAT}\n{}", checksum::seal(&settings.encode()))
-}
+impl Stored {
+    pub(crate) fn new(settings: Settings, clock: Clock) -> Self {
+        Self { format: FORMAT, settings, clock, barrier: 0 }
+    }
 
-pub(crate) fn write(dir: &GateDir, settings: &Settings) -> io::Result<()> {
-    dir.replace(SETTINGS, &to_text(settings), true)
+    /// Whether a pause that has an end lasts at the time `now`.
+    pub(crate) fn has_timed_pause(&self, now: u64) -> bool {
+        let of_keys = self.settings.keys.values().map(|rule| rule.paused_until);
+        of_keys.chain([self.settings.paused_until]).any(|until| until.left(now).is_some())
+    }
+
+    /// The gate's clock, if any decision depends on it.
+    pub(crate) fn read_clock(&self) -> Option<Clock> {
+        self.has_timed_pause(self.clock.time).then(|| self.clock.read())
+    }
+
+    /// The time at which to decide.
+    pub(crate) fn now(&self) -> u64 {
+        self.read_clock().map_or(self.clock.time, |clock| clock.time)
+    }
+
+    /// Puts a declaration in force, in memory, if all the tickets that it waited for have gone. It
+    /// returns whether it did.
+    pub(crate) fn pass_barrier(&mut self, dir: &GateDir, index: &Index) -> bool {
+        // A reader that has no lock may see a waiter just as that becomes a holder.
+        let is_alive = |ticket: Record<'_>| {
+            let holder = |has_slots| Record { held: true, has_slots, ..ticket.clone() };
+            pipe::is_alive(dir, &ticket)
+                || !ticket.held && [false, true].iter().any(|&s| pipe::is_alive(dir, &holder(s)))
+        };
+        let mut earlier = index.iter().take_while(|ticket| ticket.number <= self.barrier);
+        if self.barrier == 0 || earlier.any(is_alive) {
+            return false;
+        }
+        if let Some((_, next)) = self.settings.deferred() {
+            self.settings = next;
+        }
+        self.barrier = 0;
+        true
+    }
+
+    pub(crate) fn to_text(&self) -> String {
+        let (settings, clock) = (self.settings.encode(), self.clock.encode());
+        let text = format!("clock\t{clock}\nbarrier\t{}\n{settings}", self.barrier);
+        // Earlier versions recognise a newer format only if its number ends the line.
+        format!("{MAGIC}{FORMAT}\n{}", checksum::seal(&text))
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (clock, text) = text.strip_prefix("clock\t")?.split_once('\n')?;
+        let (barrier, text) = text.strip_prefix("barrier\t")?.split_once('\n')?;
+        let stored = Self::new(Settings::decode(text)?, Clock::decode(clock)?);
+        Some(Self { barrier: barrier.parse().ok()?, ..stored })
+    }
+
+    pub(crate) fn write(&self, dir: &GateDir) -> io::Result<()> {
+        dir.replace(SETTINGS, &self.to_text(), true)
+    }
 }
 
 /// Reads the settings, or says what is wrong with the directory.
@@ -52,11 +109,12 @@ fn parse(name: &str, text: &str) -> Result<Option<Stored>, Failure> {
     let Some((Ok(format), rest)) = parts.map(|(format, rest)| (format.parse(), rest)) else {
         return Ok(None);
     };
-    let settings = match format {
+    let stored = match format {
         0 => None,
-        1..FORMAT => migration::parse_settings(format, rest),
-        FORMAT => checksum::unseal(rest).and_then(Settings::decode),
+        1..FORMAT => migration::parse_settings(format, rest)
+            .map(|settings| Stored { format, ..Stored::new(settings, Clock::default()) }),
+        FORMAT => checksum::unseal(rest).and_then(Stored::decode),
         _ => return Err(Failure::newer_format(name, &format.to_string())),
     };
-    Ok(settings.map(|settings| Stored { format, settings }))
+    Ok(stored)
 }

@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use admit::scope::{Failure, FailureKind, free_slots};
+use admit::scope::{Failure, FailureKind, choose_slots};
 
 use super::{
     GatePath, Index, Record, checksum,
@@ -34,7 +34,7 @@ pub(super) fn parse<'a>(text: &str, holders: impl Iterator<Item = Record<'a>>) -
     holders.filter_map(|ticket| Some((ticket.number, names(ticket.number)?))).collect()
 }
 
-/// Stores the first free names of `list` for a waiter that is about to show as held.
+/// Stores free names of `list` for a waiter that is about to show as held.
 ///
 /// There are enough: the holders have at most one name for each unit, and the limit is no higher
 /// than the list is long.
@@ -58,7 +58,7 @@ pub(crate) fn assign(
         );
         return Err(Failure::new(FailureKind::Unreadable, message));
     }
-    let own = Vec::from_iter(free_slots(list, all.values().flatten()).take(waiter.weight).cloned());
+    let own = choose_slots(list, all.values().flatten(), waiter.weight);
     all.insert(waiter.number, own.clone());
     let lines = all.iter().map(|(number, names)| format!("{number} {}\n", names.join(",")));
     // It need not survive a power cut, since no holder does.

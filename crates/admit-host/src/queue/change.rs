@@ -1,4 +1,6 @@
-//! What an operator does to a gate: changing its settings, and evicting a ticket.
+//! Changing the settings of a gate, and evicting a ticket.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use admit::{
     policy::Standing,
@@ -8,33 +10,50 @@ use admit::{
 use super::{plan, transaction::Transaction};
 use crate::{
     Failure, FailureKind,
-    disk::{Note, Record, pipe, settings},
+    disk::{Note, Record, pipe, settings::Stored},
 };
 
 impl Transaction<'_> {
     /// One rename makes the whole change.
     pub(crate) fn change(&mut self, change: &Change) -> Result<(), Failure> {
-        let new = self.settings.changed(change)?;
-        if new == self.settings {
+        self.pass_barrier(None);
+        // Most declarations repeat the last one, and need no clock.
+        let old = &self.stored.settings;
+        if change.is_declaration && old.changed(change, self.now)? == *old {
             return Ok(());
         }
-        self.uphold_refusals(&new)?;
-        let old = std::mem::replace(&mut self.settings, new);
-        self.wake_answered(&self.queue().whole().answered(), None);
-        if self.settings.fair && !old.fair {
-            self.wake_first();
+        let clock = self.stored.clock.read();
+        let mut new = Stored::new(old.changed(change, clock.time)?, clock);
+        if new.settings == *old {
+            return Ok(());
         }
-        settings::write(self.dir(), &self.settings).map_err(|error| {
-            self.settings = old;
-            self.gate.failure(error)
-        })
+        if let Some((since, next)) = new.settings.deferred() {
+            new.barrier = match old.deferred() {
+                Some((old_since, _)) if old_since == since => self.stored.barrier,
+                _ => self.index.iter().last().map_or(0, |ticket| ticket.number),
+            };
+            if new.barrier == 0 {
+                new.settings = next;
+            }
+            new.pass_barrier(self.dir(), &self.index);
+        }
+        self.now = new.clock.time;
+        self.uphold_refusals(&new.settings)?;
+        let old = std::mem::replace(&mut self.stored, new);
+        self.announce_settings(old.settings.fair, None);
+        if let Err(error) = self.stored.write(self.dir()) {
+            self.stored = old;
+            return Err(self.gate.failure(error));
+        }
+        self.gate.last_limit.store(self.stored.settings.limit, Relaxed);
+        Ok(())
     }
 
     /// Takes out the waiters that stand refused, and that the `new` settings would let stay only
     /// because they have not looked yet. Without this, a close and a quick open would refuse
     /// nobody.
     fn uphold_refusals(&mut self, new: &Settings) -> Result<(), Failure> {
-        let rules = new.rules();
+        let rules = new.rules(self.now);
         let may_stay = |ticket: &Record<'_>| {
             plan::refusal(&rules, ticket.weight, ticket.key.as_deref()).is_none()
         };

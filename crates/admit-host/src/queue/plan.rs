@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use admit::{
     Refusal, UNLIMITED,
-    policy::{self, Rules, Standing},
+    policy::{self, Rules, Standing, Turns},
     scope::Settings,
 };
 
-use crate::disk::{Index, Record};
+use crate::disk::{Header, Index, Record};
 
 /// How many waiters the policy is shown at first.
 const FIRST_WINDOW: usize = 8;
@@ -19,7 +19,10 @@ pub(crate) struct Queue<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) index: &'a Index,
     /// The number of the waiter that stays in front on a fair gate.
-    pub(crate) pinned: u64,
+    pinned: u64,
+    turns: Turns,
+    /// The time on the gate's clock.
+    now: u64,
 }
 
 /// The standings of the waiters at the front. Whoever is left out must wait.
@@ -34,12 +37,29 @@ pub(crate) struct Plan<'a> {
     front: Option<Record<'a>>,
     /// The number of that waiter, if the policy has it stay in front.
     pinned: Option<u64>,
+    /// Where in `waiters` those who are granted are, in the order in which they are served.
+    grants: Vec<usize>,
+    /// When a pause ends that holds up one of the `waiters`.
+    next_look: Option<u64>,
 }
 
 impl<'a> Queue<'a> {
+    pub(crate) fn new(settings: &'a Settings, index: &'a Index, header: &Header, now: u64) -> Self {
+        Self { settings, index, pinned: header.pinned, turns: header.turns, now }
+    }
+
+    /// When a pause ends that holds up a waiter.
+    pub(crate) fn next_look(self) -> Option<u64> {
+        if self.settings.keys.values().any(|rule| rule.paused_until.left(self.now).is_some()) {
+            return self.whole().next_look;
+        }
+        let until = self.settings.paused_until;
+        until.left(self.now).and_then(|_| self.index.waiters().next()).map(|_| until.0)
+    }
+
     /// A plan that leaves nobody out.
     pub(crate) fn whole(self) -> Plan<'a> {
-        self.decide(&self.settings.rules(), self.index.waiters().collect())
+        self.decide(&self.settings.rules(self.now), self.index.waiters().collect())
     }
 
     /// A plan that reaches as far as anyone can be granted, and also has the waiter `own`.
@@ -48,7 +68,7 @@ impl<'a> Queue<'a> {
         if self.settings.fair {
             return self.whole();
         }
-        let (rules, mut window) = (self.settings.rules(), FIRST_WINDOW);
+        let (rules, mut window) = (self.settings.rules(self.now), FIRST_WINDOW);
         loop {
             let mut queue = self.by_rank().peekable();
             let mut shown = Vec::from_iter(queue.by_ref().take(window));
@@ -100,11 +120,11 @@ impl<'a> Queue<'a> {
             .chain([(Some(NOBODYS_KEY), of_others)])
             .filter(|&(_, units)| units > 0);
         tickets.extend(sums.map(|(key, units)| policy::Ticket::new(units, key, true)));
-        let decision = policy::decide(rules, &tickets);
+        let decision = policy::decide(rules, self.turns, &tickets);
         let front = decision.front.map(|front| waiters[front].clone());
         let pinned = decision.pinned.map(|pinned| waiters[pinned].number);
         let waiters = waiters.into_iter().zip(decision.standings).collect();
-        Plan { queue: self, waiters, front, pinned }
+        Plan { queue: self, waiters, front, pinned, grants: decision.grants, next_look: decision.next_look }
     }
 
     fn for_policy<'t>(self, ticket: &'t Record<'_>) -> policy::Ticket<&'t [u8]> {
@@ -134,10 +154,12 @@ impl<'a> Plan<'a> {
         Some(self.waiters[found.ok()?].1)
     }
 
-    /// The numbers of the waiters that are granted or refused.
+    /// The numbers of the waiters that are refused, and then of those that are granted, in the
+    /// order in which they are served.
     pub(crate) fn answered(&self) -> Vec<u64> {
-        let answered =
-            self.waiters.iter().filter(|(_, standing)| !matches!(standing, Standing::Waits(_)));
+        let refused =
+            self.waiters.iter().filter(|(_, standing)| matches!(standing, Standing::Refused(_)));
+        let answered = refused.chain(self.grants.iter().map(|&at| &self.waiters[at]));
         answered.map(|(ticket, _)| ticket.number).collect()
     }
 
@@ -188,7 +210,7 @@ impl<'a> Plan<'a> {
             .map(|(ticket, standing)| (self.queue.for_policy(ticket), *standing));
         let (tickets, standings): (Vec<_>, Vec<Standing>) = each.unzip();
         let (ticket, standing) =
-            &self.waiters[policy::shed(&self.queue.settings.rules(), &tickets, &standings)?];
+            &self.waiters[policy::shed(&self.queue.settings.rules(self.queue.now), &tickets, &standings)?];
         Some((
             ticket.clone().into_owned(),
             matches!(standing, Standing::Waits(refusal) if refusal.key_limited()),
@@ -202,27 +224,38 @@ impl<'a> Plan<'a> {
 
 #[test]
 fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
+    use admit::scope::{KeyRule, PausedUntil};
+
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let settings =
+        let mut settings =
             Settings { limit: rng.usize(..40), per_key: rng.usize(..6), ..Settings::default() };
         let (keys, holders) = (rng.u8(1..30), rng.u64(..12));
+        // At the time 10, these pauses have ended, have an end, and have none.
+        let ends = [PausedUntil(10), PausedUntil(20), PausedUntil(30), PausedUntil::FOR_EVER];
+        settings.fair = rng.u8(..4) == 0;
+        settings.paused_until = ends[if rng.u8(..8) == 0 { rng.usize(..4) } else { 0 }];
+        for _ in 0..rng.u8(..6) {
+            let rule = KeyRule { limit: None, share: rng.u32(1..5), paused_until: ends[rng.usize(..4)] };
+            settings.keys.insert(char::from(rng.u8(..keys)).into(), rule);
+        }
         let ticket = |number| Record {
             number,
             weight: rng.usize(1..4),
             key: (rng.u8(..40) > 0).then(|| vec![rng.u8(..keys)].into()),
             has_slots: false,
             priority: admit::Priority::ALL[rng.usize(..4)],
-            turn: 0,
+            turn: policy::Turn { due: rng.u64(..100_000), serial: number },
             held: number <= holders || rng.u8(..100) == 0,
         };
         let index = Index::from_iter((1..=1 + seed % 300).map(ticket));
         let own = index.waiters().nth(seed as usize / 7 % index.len());
-        let queue = Queue { settings: &settings, index: &index, pinned: 0 };
+        let queue = Queue::new(&settings, &index, &Header::default(), 10);
         let plan = queue.front(own.as_ref());
         let all = Vec::from_iter(index.iter());
         let whole = policy::decide(
-            &settings.rules(),
+            &settings.rules(10),
+            Turns::default(),
             &Vec::from_iter(all.iter().map(|ticket| queue.for_policy(ticket))),
         );
         let standing = |ticket: &Record<'_>| whole.standings[ticket.number as usize - 1];
@@ -235,5 +268,6 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
             "seed {seed}"
         );
         assert_eq!(plan.front, whole.front.map(|front| all[front].clone()), "seed {seed}");
+        assert!(whole.next_look.is_none() || queue.next_look() == whole.next_look, "seed {seed}");
     }
 }

@@ -33,6 +33,7 @@ const FEW_TICKETS: usize = 64;
 /// A gate at one instant.
 struct Snapshot {
     stored: Stored,
+    now: u64,
     header: Header,
     index: Index,
     slots: Assignments,
@@ -47,11 +48,11 @@ pub(crate) fn read(
 ) -> Result<Status, Failure> {
     let probe = match detail {
         Detail::Settings => match settings::peek(gate)? {
-            Some(Stored { format, settings }) => {
-                return Ok(Status::new(&settings, format).completed());
+            Some(stored) if stored.barrier == 0 => {
+                return Ok(Status::new(&stored.settings, stored.format, stored.now()).completed());
             }
-            // Reading it under the lock says what is wrong.
-            None => Probe::Batch,
+            // Reading it under the lock says what is wrong, or whether a declaration still waits.
+            _ => Probe::Batch,
         },
         Detail::Glance => return glance(gate),
         Detail::Usage => Probe::Batch,
@@ -66,14 +67,15 @@ pub(crate) fn read(
     if stored.format < FORMAT {
         return Snapshot::peek(gate)?.show(gate, detail);
     }
-    let mut transaction = Transaction::new(gate, lock, stored.settings.clone())?;
+    let mut transaction = Transaction::new(gate, lock, stored)?;
     transaction.settle(None, probe, &[])?;
+    let (stored, now) = (transaction.stored.clone(), transaction.now);
     let (header, index) = (transaction.header, transaction.index.clone());
     let slots = slots::read(transaction.dir(), &index).map_err(|error| gate.failure(error))?;
     if index.len() > FEW_TICKETS {
         drop(transaction);
     }
-    Snapshot { stored, header, index, slots }.show(gate, detail)
+    Snapshot { stored, now, header, index, slots }.show(gate, detail)
 }
 
 /// A status that takes no lock. Of the tickets in the current format, only this handle's latest
@@ -88,16 +90,23 @@ fn glance(gate: &GatePath) -> Result<Status, Failure> {
         .to_status(|ticket, entry| entry.pid = (ticket.number == own).then(std::process::id)))
 }
 
+/// The settings in force, which differ from the `stored` ones if a declaration has waited for
+/// tickets that have died since. It takes no lock.
+pub(crate) fn in_force(gate: &GatePath, stored: Stored) -> Stored {
+    let snapshot = (stored.barrier != 0).then(|| Snapshot::peek(gate).ok()).flatten();
+    snapshot.map_or(stored, |snapshot| snapshot.stored)
+}
+
 impl Snapshot {
     /// Reads the gate and writes nothing. Unless the caller holds the lock, the parts may be from
     /// slightly different times.
     fn peek(gate: &GatePath) -> Result<Self, Failure> {
         let dir = gate.open()?;
         let file = File::from(dir.open(LOCK, OFlags::RDONLY).map_err(|error| gate.failure(error))?);
-        let stored = settings::read(gate, &dir)?;
+        let mut stored = settings::read(gate, &dir)?;
         if stored.format < FORMAT {
             let (header, index, slots) = migration::read(gate, &dir, &file)?;
-            return Ok(Self { stored, header, index, slots });
+            return Ok(Self { now: stored.now(), stored, header, index, slots });
         }
         let (header, index) = Header::read(&file).map_err(|error| gate.failure(error))?;
         // A transaction hides the index for a moment.
@@ -105,8 +114,9 @@ impl Snapshot {
             Some(index) => index,
             None => Listing::read(gate, &dir)?.index,
         };
+        stored.pass_barrier(&dir, &index);
         let slots = slots::read(&dir, &index).map_err(|error| gate.failure(error))?;
-        Ok(Self { stored, header, index, slots })
+        Ok(Self { now: stored.now(), stored, header, index, slots })
     }
 
     /// The details of an entry cost a file, so only [`Detail::Entries`] has them.
@@ -119,11 +129,11 @@ impl Snapshot {
     }
 
     fn to_status(&self, mut complete: impl FnMut(&Record<'_>, &mut Entry)) -> Status {
-        let Stored { format, ref settings } = self.stored;
-        let mut status = Status::new(settings, format);
+        let Stored { format, ref settings, .. } = self.stored;
+        let mut status = Status::new(settings, format, self.now);
         status.stats = self.header.stats;
         status.stats.limit = settings.limit;
-        let plan = Queue { settings, index: &self.index, pinned: self.header.pinned }.whole();
+        let plan = Queue::new(settings, &self.index, &self.header, self.now).whole();
         for ticket in self.index.iter() {
             let entries = match plan.standing(ticket.number).unwrap_or(Standing::Holds) {
                 Standing::Holds | Standing::Granted => &mut status.holders,

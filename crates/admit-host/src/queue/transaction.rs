@@ -8,12 +8,13 @@ use std::{
     io::{self, ErrorKind},
     os::fd::OwnedFd,
     sync::atomic::Ordering::Relaxed,
+    time::Duration,
 };
 
 use admit::{
     Refusal,
     policy::Standing,
-    scope::{Settings, Terms},
+    scope::Terms,
 };
 
 use super::plan::Queue;
@@ -33,6 +34,11 @@ pub(crate) const PROBE_BATCH: usize = 32;
 /// After this many batches in a row that each had a death, it is quicker to check everyone.
 const MAX_BATCHES: usize = 4;
 
+/// How many waiters, from the first to arrive, hold a timer for the end of a pause. All but the
+/// first are there in case that one is stopped, and each looks a little later than the one before.
+const TIMEKEEPERS: usize = 3;
+const TIMER_STAGGER: Duration = Duration::from_millis(10);
+
 /// Which tickets to check for life.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Probe {
@@ -46,7 +52,9 @@ pub(crate) enum Probe {
 pub(crate) struct Transaction<'a> {
     pub(crate) gate: &'a GatePath,
     lock: Lock,
-    pub(crate) settings: Settings,
+    pub(crate) stored: Stored,
+    /// The time on the gate's clock. It stands still unless a pause with an end needs it.
+    pub(crate) now: u64,
     pub(crate) index: Index,
     /// Whether the index was read from the lock file, and not from the directory.
     is_index_stored: bool,
@@ -56,21 +64,33 @@ pub(crate) struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     /// Begins a transaction, and first migrates a gate that has an older format.
     pub(crate) fn begin(gate: &'a GatePath, lock: Lock) -> Result<Self, Failure> {
-        let Stored { format, settings } = settings::read(gate, &lock.dir)?;
-        gate.last_limit.store(settings.limit, Relaxed);
-        if format < FORMAT {
+        let mut stored = settings::read(gate, &lock.dir)?;
+        gate.last_limit.store(stored.settings.limit, Relaxed);
+        if stored.format < FORMAT {
             migration::prepare(gate, &lock.dir, &lock.file)?;
-            settings::write(&lock.dir, &settings).map_err(|error| gate.failure(error))?;
+            stored.format = FORMAT;
+            stored.write(&lock.dir).map_err(|error| gate.failure(error))?;
         }
-        Self::new(gate, lock, settings)
+        Self::new(gate, lock, stored)
     }
 
     /// Begins a transaction on a gate in the current format, whose settings the caller has read.
-    pub(crate) fn new(gate: &'a GatePath, lock: Lock, settings: Settings) -> Result<Self, Failure> {
-        let (header, stored) = Header::read(&lock.file).map_err(|error| gate.failure(error))?;
-        let is_index_stored = stored.is_some();
-        let index = stored.map_or_else(|| list(gate, &lock.dir), Ok)?;
-        Ok(Self { gate, lock, settings, index, is_index_stored, header })
+    pub(crate) fn new(gate: &'a GatePath, lock: Lock, mut stored: Stored) -> Result<Self, Failure> {
+        let (header, index) = Header::read(&lock.file).map_err(|error| gate.failure(error))?;
+        let is_index_stored = index.is_some();
+        let index = index.map_or_else(|| list(gate, &lock.dir), Ok)?;
+        let mut now = stored.clock.time;
+        if let Some(clock) = stored.read_clock() {
+            now = clock.time;
+            // Once a time after the last pause is stored, nobody needs to read the clock. That
+            // write is slow, so it is not made while anyone waits.
+            let is_over = !stored.has_timed_pause(now) && index.waiters().next().is_none();
+            if is_over || clock.has_rebooted_since(&stored.clock) {
+                stored.clock = clock;
+                let _ = stored.write(&lock.dir);
+            }
+        }
+        Ok(Self { gate, lock, stored, now, index, is_index_stored, header })
     }
 
     /// Whether a power cut may have left the stored index older than the directory. No ticket
@@ -92,7 +112,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub(crate) fn queue(&self) -> Queue<'_> {
-        Queue { settings: &self.settings, index: &self.index, pinned: self.header.pinned }
+        Queue::new(&self.stored.settings, &self.index, &self.header, self.now)
     }
 
     /// Removes the dead, and wakes all who have an answer. It returns the standing of `own`.
@@ -100,6 +120,43 @@ impl<'a> Transaction<'a> {
     /// `own` is the caller's ticket, which needs neither a check nor a wake-up. The waiter ahead of
     /// it is always checked, and so are the `suspects`, whose numbers must be sorted.
     pub(crate) fn settle(
+        &mut self,
+        own: Option<&Record<'_>>,
+        probe: Probe,
+        suspects: &[u64],
+    ) -> Result<Option<Standing>, Failure> {
+        let standing = self.sweep(own, probe, suspects)?;
+        match self.pass_barrier(own.map(|own| own.number)) {
+            true => self.sweep(own, probe, suspects),
+            false => Ok(standing),
+        }
+    }
+
+    /// Puts a declaration in force if the tickets that it waited for have gone, and returns whether
+    /// it did.
+    pub(crate) fn pass_barrier(&mut self, own: Option<u64>) -> bool {
+        let was_fair = self.stored.settings.fair;
+        if !self.stored.pass_barrier(&self.lock.dir, &self.index) {
+            return false;
+        }
+        self.announce_settings(was_fair, own);
+        self.gate.last_limit.store(self.stored.settings.limit, Relaxed);
+        // If this fails, every later transaction comes to the same settings by itself.
+        let _ = self.stored.write(self.dir());
+        true
+    }
+
+    /// Wakes those whom new settings concern, before these are written.
+    pub(crate) fn announce_settings(&mut self, was_fair: bool, own: Option<u64>) {
+        self.wake_answered(&self.queue().whole().answered(), own);
+        if self.stored.settings.fair && !was_fair {
+            self.wake_first();
+        }
+        self.wake_timekeepers();
+    }
+
+    /// Settles the queue under the settings that are in force.
+    fn sweep(
         &mut self,
         own: Option<&Record<'_>>,
         mut probe: Probe,
@@ -156,18 +213,23 @@ impl<'a> Transaction<'a> {
     pub(crate) fn consider(&mut self, terms: &Terms) -> Record<'static> {
         let last = self.index.iter().last().map_or(0, |ticket| ticket.number);
         let key = terms.key.as_deref().map(str::as_bytes);
-        let of_key = self.index.waiters().find(|other| other.key.as_deref() == key);
+        let share = self.share(terms.key.as_deref());
+        let turn = self.index.turn(key, terms.priority);
         let ticket = Record {
-            number: last.max(self.header.last_ticket).saturating_add(1),
+            number: last.max(self.header.last_ticket).max(self.stored.barrier).saturating_add(1),
             weight: terms.weight,
             key: terms.key.clone().map(|key| key.into_bytes().into()),
             priority: terms.priority,
             held: false,
             has_slots: false,
-            turn: of_key.map_or(self.header.next_turn(), |other| other.turn),
+            turn: turn.unwrap_or_else(|| self.header.turns.join(terms.priority, share)),
         };
         self.index.push(&ticket);
         ticket
+    }
+
+    fn share(&self, key: Option<&str>) -> u32 {
+        key.and_then(|key| self.stored.settings.keys.get(key)).map_or(1, |rule| rule.share)
     }
 
     /// Writes the files of a ticket that was [considered](Self::consider), and returns its pipe.
@@ -213,18 +275,20 @@ impl<'a> Transaction<'a> {
         has_waited: bool,
     ) -> Result<(Record<'static>, Vec<String>), Failure> {
         let slots =
-            slots::assign(self.gate, self.dir(), &self.index, &self.settings.slots, ticket)?;
+            slots::assign(self.gate, self.dir(), &self.index, &self.stored.settings.slots, ticket)?;
         let holder = Record { held: true, has_slots: !slots.is_empty(), ..ticket.clone() };
         // The first waiter must watch this new holder, and the one behind must watch someone else.
         if self.index.unwoken_waiters().next().is_some_and(|first| first.number < ticket.number) {
             self.wake_first();
         }
         self.wake_behind(ticket.number);
-        self.index.set_state(&holder);
-        if has_waited {
-            self.index.set_turn(ticket.key.as_deref(), self.header.next_turn());
+        let (key, priority) = (ticket.key.as_deref(), ticket.priority);
+        if let Some(turn) = has_waited.then(|| self.index.turn(key, priority)).flatten() {
+            let share = self.share(key.and_then(|key| str::from_utf8(key).ok()));
+            self.index.set_turn(key, priority, self.header.turns.serve(priority, share, turn));
         }
-        if self.settings.fair {
+        self.index.set_state(&holder);
+        if self.stored.settings.fair {
             // Its key now ranks lower, so a grant that is out may go to someone else.
             self.wake_answered(&self.queue().whole().answered(), None);
         }
@@ -250,17 +314,53 @@ impl<'a> Transaction<'a> {
             // The pipe that it watches may stay open, as when a stopped waiter is evicted.
             self.wake_behind(ticket.number);
         }
+        let barrier = self.stored.barrier;
+        if ticket.number <= barrier && self.index.iter().next().is_some_and(|t| t.number > barrier) {
+            // A declaration may apply only once the ticket has gone. If this process dies just
+            // then, the first waiter applies it.
+            self.wake_first();
+        }
         // If the ticket stays, no index may be stored without it.
-        let removed = self.settle(None, Probe::Batch, &[]).and_then(|_| self.delete(ticket));
-        removed.inspect_err(|_| self.index = Index::default())
+        let removed = self.sweep(None, Probe::Batch, &[]).and_then(|_| self.delete(ticket));
+        removed.inspect_err(|_| self.index = Index::default())?;
+        if self.pass_barrier(None) {
+            self.sweep(None, Probe::Batch, &[])?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn wake_answered(&mut self, answered: &[u64], own: Option<u64>) {
-        self.index.mark_woken(answered, |ticket| {
+    /// Wakes them in the order given, so that keys tend to take their grants in turn.
+    fn wake_answered(&mut self, answered: &[u64], own: Option<u64>) {
+        let (mut sorted, mut asleep) = (answered.to_vec(), BTreeMap::new());
+        sorted.sort_unstable();
+        self.index.mark_woken(&sorted, |ticket| {
             if own != Some(ticket.number) {
-                pipe::wake(&self.lock.dir, ticket);
+                asleep.insert(ticket.number, ticket.clone().into_owned());
             }
         });
+        for ticket in answered.iter().filter_map(|number| asleep.get(number)) {
+            pipe::wake(self.dir(), ticket);
+        }
+    }
+
+    /// How long the waiter `own` may sleep, if it holds a timer for the end of a pause.
+    pub(crate) fn timer_of(&self, own: u64) -> Option<Duration> {
+        let place = self.index.waiters().take(TIMEKEEPERS).position(|one| one.number == own)?;
+        let left = Duration::from_millis(self.queue().next_look()? - self.now);
+        Some(left + TIMER_STAGGER * place as u32)
+    }
+
+    /// Wakes the waiters that should hold a timer, and have none for the right time.
+    fn wake_timekeepers(&mut self) {
+        let alarm = self.queue().next_look().unwrap_or(0);
+        let told = if alarm == self.header.alarm { self.header.last_alarmed } else { 0 };
+        self.header.alarm = alarm;
+        for waiter in self.index.waiters().take(if alarm == 0 { 0 } else { TIMEKEEPERS }) {
+            if waiter.number > told {
+                pipe::wake(&self.lock.dir, &waiter);
+            }
+            self.header.last_alarmed = waiter.number;
+        }
     }
 
     /// Wakes whoever watches the waiter `number`.
@@ -287,7 +387,8 @@ impl<'a> Transaction<'a> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        self.header.pinned = if self.settings.fair { self.queue().whole().pin() } else { 0 };
+        self.wake_timekeepers();
+        self.header.pinned = if self.stored.settings.fair { self.queue().whole().pin() } else { 0 };
         // Whatever added a ticket or a holder has made the stored index void already, so a failure
         // here costs only counts and turns.
         let _ = self.header.commit(&self.lock.file, &self.index);

@@ -58,7 +58,11 @@ fn judge(standing: Standing, time: Time, queued: bool) -> Result<bool, Refusal> 
         (_, Time::TooLate) if !queued || standing.has_units() => (Reason::NoTime, false),
         (Standing::Granted | Standing::Holds, _) => return Ok(true),
         (Standing::Waits(_), Time::Left) => return Ok(false),
-        (Standing::Waits(refusal), _) => (Reason::TimedOut, refusal.key_limited()),
+        (Standing::Waits(refusal), _) => {
+            let timed_out = Refusal::new(Reason::TimedOut, queued);
+            let timed_out = timed_out.with_key_limited(refusal.key_limited());
+            return Err(timed_out.with_retry_after(refusal.retry_after()));
+        }
     };
     Err(Refusal::new(reason, queued).with_key_limited(key_limited))
 }
@@ -98,13 +102,20 @@ impl Waiter {
         let stored = (failure.kind() == FailureKind::InUse).then(|| settings::peek(&self.gate));
         let Some(Ok(Some(stored))) = stored else { return failure.into() };
         let key = self.terms.key.as_deref().map(str::as_bytes);
-        let refusal = plan::refusal(&stored.settings.rules(), self.terms.weight, key);
+        let refusal = plan::refusal(&stored.settings.rules(0), self.terms.weight, key);
         refusal.map_or(failure.into(), Error::from)
     }
 
     fn arrive(&mut self, mut transaction: Transaction<'_>) -> Result<Step, Error> {
         if transaction.may_be_stale() {
             transaction.rebuild_index()?;
+        }
+        if let Some(declaration) = self.gate.undeclared() {
+            transaction.change(declaration)?;
+            self.gate.mark_declared();
+        }
+        if let Some(declaration) = &self.terms.declaration {
+            transaction.change(declaration)?;
         }
         let mut retries = 0..NAME_RETRIES;
         let (owned, slots) = loop {
@@ -146,7 +157,7 @@ impl Waiter {
         let entered = self.judge_arrival(transaction, &ticket).and_then(|admitted| {
             let passes = |lower| lower < ticket.priority;
             if !admitted
-                && (transaction.settings.fair || transaction.index.priorities().any(passes))
+                && (transaction.stored.settings.fair || transaction.index.priorities().any(passes))
             {
                 transaction.wake_first();
             }
@@ -195,7 +206,7 @@ impl Waiter {
         }?;
         let find_victim = |transaction: &Transaction<'_>, admitted: bool| {
             let may_overflow =
-                !admitted && transaction.index.len() > transaction.settings.max_waiting;
+                !admitted && transaction.index.len() > transaction.stored.settings.max_waiting;
             may_overflow.then(|| transaction.queue().whole().victim()).flatten()
         };
         if transaction.index.len() <= MAX_TICKETS && find_victim(transaction, admitted).is_none() {

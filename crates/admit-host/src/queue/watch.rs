@@ -3,6 +3,7 @@
 //! The first waiter watches all who have units, and every waiter watches the one ahead of it. So a
 //! death wakes one or two processes, however long the queue. "First" and "ahead" go by arrival.
 //! Where the last to arrive may be served before the others, the first watches it too.
+//! The first few also hold a timer for the end of a pause.
 
 use std::{collections::BTreeMap, io, os::fd::OwnedFd, sync::Arc, time::Duration};
 
@@ -125,7 +126,7 @@ impl Watch {
             (_, _, false) => RECHECK * place,
             (_, count, true) => (RECHECK + RECHECK_PER_TICKET * count) * place,
         };
-        self.timeout = timeout.min(MAX_BACKSTOP);
+        self.timeout = timeout.min(transaction.timer_of(own.number).unwrap_or(MAX_BACKSTOP)).min(MAX_BACKSTOP);
     }
 
     fn register(&self, number: u64, death: &OwnedFd) -> bool {
