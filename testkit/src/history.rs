@@ -1,17 +1,24 @@
 //! Random histories on a gate, beside the reference policy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use admit::{
     Priority, Reason, Refusal, UNLIMITED,
-    policy::{Standing, Ticket, decide, shed},
-    scope::{Change, Failure, Settings, Status, Terms},
+    policy::{Rules, Standing, Ticket, Turns, decide, shed},
+    scope::{Change, Failure, Pause, Settings, Status, Terms, choose_slots},
 };
 use fastrand::Rng;
 
 const KEYS: [Option<&str>; 4] = [None, Some(""), Some("a"), Some("a b")];
 /// The limit with which the gate must have been created.
 pub const LIMIT: usize = 5;
+/// With more grants than this at once, there are too many orders of collecting them to try.
+const MOST_RACERS: usize = 5;
+
+type Tickets = Vec<Ticket<&'static [u8]>>;
 
 /// A real gate. Requests are named by their labels.
 pub trait Subject {
@@ -38,7 +45,7 @@ struct History<'a, S> {
     settings: Settings,
     /// In order of arrival.
     members: Vec<Member>,
-    ticks: u64,
+    turns: Turns,
     /// Whether waiters that are granted together may collect in any order.
     collects_freely: bool,
 }
@@ -106,13 +113,20 @@ fn random_change(rng: &mut Rng, is_plain: bool) -> Change {
         (Change::default(), KEYS[rng.usize(1..KEYS.len())].unwrap_or_default().to_owned());
     let bound =
         |rng: &mut Rng, most: usize| if rng.u8(..3) == 0 { UNLIMITED } else { rng.usize(..most) };
-    match rng.u8(..if is_plain { 3 } else { 10 }) {
+    let pause = |rng: &mut Rng, one_in: u8| match rng.u8(..one_in) {
+        0 => Pause::For(Duration::MAX),
+        _ => Pause::Resume,
+    };
+    match rng.u8(..if is_plain { 3 } else { 14 }) {
         0 | 1 => Change { limit: Some(rng.usize(..10)), ..none },
         2 => Change { per_key: Some(bound(rng, 7)), ..none },
         3 | 4 => Change { fair: Some(rng.u8(..4) > 0), ..none },
         5 => Change { max_waiting: Some(bound(rng, 12)), ..none },
         6 => Change::key_limit(key, rng.bool().then(|| bound(rng, 5))),
         7 | 8 => Change::key_share(key, rng.u32(..5)),
+        // Most of these resume, so that the gate is seldom paused.
+        9 | 10 => Change::pause(None, pause(rng, 5)),
+        11 | 12 => Change::pause(Some(key), pause(rng, 3)),
         _ => {
             let slots =
                 Some((0..rng.usize(..10)).map(|_| format!("gpu {}", rng.u8(..6))).collect());
@@ -121,10 +135,34 @@ fn random_change(rng: &mut Rng, is_plain: bool) -> Change {
     }
 }
 
+/// Whether `other` waits with the same turn as `ticket`.
+fn shares_turn(other: &Ticket<&[u8]>, ticket: &Ticket<&[u8]>) -> bool {
+    !other.holds && (other.key, other.priority) == (ticket.key, ticket.priority)
+}
+
+/// Gives the key of a waiter that is `granted` its next turn.
+fn serve<'a>(
+    rules: &Rules<&[u8]>,
+    turns: &mut Turns,
+    granted: Ticket<&[u8]>,
+    all: impl IntoIterator<Item = &'a mut Ticket<&'static [u8]>>,
+) {
+    let turn = turns.serve(granted.priority, rules.key(granted.key).share, granted.turn);
+    for other in all.into_iter().filter(|other| shares_turn(other, &granted)) {
+        other.turn = turn;
+    }
+}
+
 impl<'a, S: Subject> History<'a, S> {
     fn new(subject: &'a mut S) -> Self {
         let settings = Settings { limit: LIMIT, ..Settings::default() };
-        Self { subject, settings, members: Vec::new(), ticks: 0, collects_freely: false }
+        Self {
+            subject,
+            settings,
+            members: Vec::new(),
+            turns: Turns::default(),
+            collects_freely: false,
+        }
     }
 
     fn finish(self) {
@@ -155,51 +193,65 @@ impl<'a, S: Subject> History<'a, S> {
         self.arrive(step.to_string(), KEYS[rng.usize(..KEYS.len())], terms);
     }
 
-    fn tickets(&self) -> Vec<Ticket<&'static [u8]>> {
+    fn tickets(&self) -> Tickets {
         self.members.iter().map(|member| member.ticket).collect()
     }
 
-    /// Whether several keys would be granted at once, and each have another waiter. A host gate
-    /// gives keys their next turns as they collect, so a race would then break their next tie.
-    fn is_race(
-        &self,
-        settings: &Settings,
-        mut tickets: Vec<Ticket<&[u8]>>,
-        leaver: Option<usize>,
-    ) -> bool {
+    /// Whether the outcome may depend on the order in which waiters collect their grants. A host
+    /// gate gives keys their next turns as they collect, and decides anew each time.
+    fn is_race(&self, settings: &Settings, mut tickets: Tickets, leaver: Option<usize>) -> bool {
+        if !self.collects_freely {
+            return false;
+        }
         if let Some(index) = leaver {
             tickets.remove(index);
         }
-        let waiters = |key| tickets.iter().filter(|other| !other.holds && other.key == key).count();
-        let grants = decide(&settings.rules(), &tickets).grants;
-        let keys = grants.iter().map(|&index| tickets[index].key).filter(|&key| waiters(key) > 1);
-        self.collects_freely && BTreeSet::from_iter(keys).len() > 1
+        let rules = settings.rules(0);
+        let grants = decide(&rules, self.turns, &tickets).grants;
+        if grants.len() > MOST_RACERS {
+            return true;
+        }
+        let (mut states, mut outcomes) = (vec![(self.turns, tickets)], BTreeSet::new());
+        while let Some((turns, tickets)) = states.pop() {
+            let grants = decide(&rules, turns, &tickets).grants;
+            if grants.is_empty() {
+                let mut waiters = Vec::from_iter((0..tickets.len()).filter(|&n| !tickets[n].holds));
+                waiters.sort_by_key(|&n| tickets[n].turn);
+                outcomes.insert(Vec::from_iter(waiters.iter().map(|&n| (n, tickets[n].turn.due))));
+            }
+            for index in grants {
+                let (mut turns, mut tickets) = (turns, tickets.clone());
+                let granted = tickets[index];
+                serve(&rules, &mut turns, granted, &mut tickets);
+                tickets[index].holds = true;
+                states.push((turns, tickets));
+            }
+        }
+        outcomes.len() > 1
     }
 
     fn change(&mut self, change: Change) {
-        if self.settings.changed(&change).is_ok_and(|new| self.is_race(&new, self.tickets(), None))
+        if self
+            .settings
+            .changed(&change, 0)
+            .is_ok_and(|new| self.is_race(&new, self.tickets(), None))
         {
             return;
         }
-        let expected = self.settings.changed(&change).map(|new| self.settings = new);
+        let expected = self.settings.changed(&change, 0).map(|new| self.settings = new);
         let text = |failure: Failure| failure.to_string();
         assert_eq!(self.subject.change(change).map_err(text), expected.map_err(text));
-    }
-
-    fn next_turn(&mut self) -> u64 {
-        self.ticks += 1;
-        self.ticks
     }
 
     fn arrive(&mut self, label: String, key: Option<&'static str>, mut terms: Terms) {
         (terms.key, terms.label) = (key.map(String::from), Some(label.clone()));
         let mut ticket = Ticket::new(terms.weight, key.map(str::as_bytes), false);
-        let waiter =
-            self.members.iter().find(|other| !other.ticket.holds && other.ticket.key == ticket.key);
-        (ticket.priority, ticket.turn) =
-            (terms.priority, waiter.map_or(u64::MAX / 2, |other| other.ticket.turn));
+        ticket.priority = terms.priority;
+        let waiter = self.tickets().into_iter().find(|other| shares_turn(other, &ticket));
+        let share = self.settings.rules(0).key(ticket.key).share;
+        ticket.turn = waiter.map_or_else(|| self.turns.join(ticket.priority, share), |w| w.turn);
         let (tickets, last) = ([self.tickets(), vec![ticket]].concat(), self.members.len());
-        let decision = decide(&self.settings.rules(), &tickets);
+        let decision = decide(&self.settings.rules(0), self.turns, &tickets);
         let is_full = self.members.iter().filter(|member| !member.ticket.holds).count()
             >= self.settings.max_waiting;
         // Whether a full queue sheds before or after such an arrival has let others in is not
@@ -208,12 +260,11 @@ impl<'a, S: Subject> History<'a, S> {
             return;
         }
         let (victim, may_wait) =
-            (shed(&self.settings.rules(), &tickets, &decision.standings), !terms.no_wait);
-        if self.is_race(&self.settings, tickets, victim) {
+            (shed(&self.settings.rules(0), &tickets, &decision.standings), !terms.no_wait);
+        let mut after = tickets;
+        after[last].holds = decision.standings[last].has_units();
+        if self.is_race(&self.settings, after, victim) {
             return;
-        }
-        if waiter.is_none() {
-            ticket.turn = self.next_turn();
         }
         self.subject.arrive(terms);
         self.members.push(Member { label, ticket, slots: Vec::new() });
@@ -238,39 +289,33 @@ impl<'a, S: Subject> History<'a, S> {
         let refusal =
             self.subject.answer(&self.members.remove(index).label).expect_err("it is refused");
         assert_eq!(
-            (refusal.reason(), refusal.key_limited()),
-            (expected.reason(), expected.key_limited())
+            (refusal.reason(), refusal.key_limited(), refusal.retry_after()),
+            (expected.reason(), expected.key_limited(), expected.retry_after())
         );
     }
 
     fn admit(&mut self, index: usize) {
-        let mut free = self.settings.slots.clone();
-        for name in self.members.iter().flat_map(|member| &member.slots) {
-            free.iter().position(|other| other == name).map(|first| free.remove(first));
-        }
+        let out = self.members.iter().flat_map(|member| &member.slots);
+        let slots = choose_slots(&self.settings.slots, out, self.members[index].ticket.weight);
         let member = &mut self.members[index];
-        (member.ticket.holds, member.ticket.pinned) = (true, false);
-        if !self.settings.slots.is_empty() {
-            member.slots = free[..member.ticket.weight].to_vec();
-        }
+        (member.ticket.holds, member.ticket.pinned, member.slots) = (true, false, slots);
         assert_eq!(self.subject.answer(&member.label).as_ref(), Ok(&member.slots));
     }
 
     /// Has each waiter hear what the policy has for it, in the order of service.
     fn settle(&mut self) {
-        let standings = decide(&self.settings.rules(), &self.tickets()).standings;
+        let standings = decide(&self.settings.rules(0), self.turns, &self.tickets()).standings;
         for (index, standing) in standings.into_iter().enumerate().rev() {
             if let Standing::Refused(refusal) = standing {
                 self.refuse(index, refusal);
             }
         }
-        let decision = decide(&self.settings.rules(), &self.tickets());
+        let decision = decide(&self.settings.rules(0), self.turns, &self.tickets());
         for index in decision.grants {
             self.admit(index);
-            let (key, turn) = (self.members[index].ticket.key, self.next_turn());
-            for other in self.members.iter_mut().filter(|other| other.ticket.key == key) {
-                other.ticket.turn = turn;
-            }
+            let granted = self.members[index].ticket;
+            let all = self.members.iter_mut().map(|member| &mut member.ticket);
+            serve(&self.settings.rules(0), &mut self.turns, granted, all);
         }
         for (index, Member { ticket, .. }) in self.members.iter_mut().enumerate() {
             ticket.pinned = decision.pinned == Some(index);
@@ -279,7 +324,8 @@ impl<'a, S: Subject> History<'a, S> {
 
     fn compare(&self, step: usize) {
         let status = self.subject.status();
-        assert_eq!(status.settings(), self.settings, "step {step}");
+        let expected = Status::new(&self.settings, status.format, 0).settings();
+        assert_eq!(status.settings(), expected, "step {step}");
         for (entries, holds) in [(&status.holders, true), (&status.waiters, false)] {
             let mut members =
                 Vec::from_iter(self.members.iter().filter(|member| member.ticket.holds == holds));

@@ -104,7 +104,8 @@ impl Builder {
         if self.asked.is_declaration {
             settings = declare(&gate, &self.asked, settings)?;
         }
-        let warning = settings.and_then(|settings| settings.warning(&gate.name, &self.asked, "`reset_settings`"));
+        let warning = settings
+            .and_then(|settings| settings.warning(&gate.name, &self.asked, "`reset_settings`"));
         if let Some(warning) = &warning {
             log::warn!("{warning}");
         }

@@ -86,7 +86,17 @@ impl Header {
             stats.add_refused(reason, count);
         }
         let turns = Turns { times: [low, normal, high, critical], serial };
-        Self { last_ticket, stats, generation, last_probed, pinned, turns, alarm, last_alarmed, file_length: 0 }
+        Self {
+            last_ticket,
+            stats,
+            generation,
+            last_probed,
+            pinned,
+            turns,
+            alarm,
+            last_alarmed,
+            file_length: 0,
+        }
     }
 
     /// Stores the header with no index, so that the directory is listed until the next commit.

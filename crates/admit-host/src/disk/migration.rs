@@ -55,7 +55,8 @@ pub(crate) fn read(
     dir: &GateDir,
     lock: &File,
 ) -> Result<(Header, Index, Assignments), Failure> {
-    let mut header = Header::read_start(lock, TOTALS_LENGTH as usize).map_err(|error| gate.failure(error))?;
+    let mut header =
+        Header::read_start(lock, TOTALS_LENGTH as usize).map_err(|error| gate.failure(error))?;
     let mut pinned = [0; 8];
     lock.read_at(&mut pinned, PINNED_OFFSET).map_err(|error| gate.failure(error))?;
     header.pinned = u64::from_le_bytes(pinned);

@@ -124,7 +124,14 @@ impl<'a> Queue<'a> {
         let front = decision.front.map(|front| waiters[front].clone());
         let pinned = decision.pinned.map(|pinned| waiters[pinned].number);
         let waiters = waiters.into_iter().zip(decision.standings).collect();
-        Plan { queue: self, waiters, front, pinned, grants: decision.grants, next_look: decision.next_look }
+        Plan {
+            queue: self,
+            waiters,
+            front,
+            pinned,
+            grants: decision.grants,
+            next_look: decision.next_look,
+        }
     }
 
     fn for_policy<'t>(self, ticket: &'t Record<'_>) -> policy::Ticket<&'t [u8]> {
@@ -209,8 +216,8 @@ impl<'a> Plan<'a> {
             .iter()
             .map(|(ticket, standing)| (self.queue.for_policy(ticket), *standing));
         let (tickets, standings): (Vec<_>, Vec<Standing>) = each.unzip();
-        let (ticket, standing) =
-            &self.waiters[policy::shed(&self.queue.settings.rules(self.queue.now), &tickets, &standings)?];
+        let (ticket, standing) = &self.waiters
+            [policy::shed(&self.queue.settings.rules(self.queue.now), &tickets, &standings)?];
         Some((
             ticket.clone().into_owned(),
             matches!(standing, Standing::Waits(refusal) if refusal.key_limited()),
@@ -236,7 +243,8 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
         settings.fair = rng.u8(..4) == 0;
         settings.paused_until = ends[if rng.u8(..8) == 0 { rng.usize(..4) } else { 0 }];
         for _ in 0..rng.u8(..6) {
-            let rule = KeyRule { limit: None, share: rng.u32(1..5), paused_until: ends[rng.usize(..4)] };
+            let rule =
+                KeyRule { limit: None, share: rng.u32(1..5), paused_until: ends[rng.usize(..4)] };
             settings.keys.insert(char::from(rng.u8(..keys)).into(), rule);
         }
         let ticket = |number| Record {

@@ -11,11 +11,7 @@ use std::{
     time::Duration,
 };
 
-use admit::{
-    Refusal,
-    policy::Standing,
-    scope::Terms,
-};
+use admit::{Refusal, policy::Standing, scope::Terms};
 
 use super::plan::Queue;
 use crate::{
@@ -315,7 +311,8 @@ impl<'a> Transaction<'a> {
             self.wake_behind(ticket.number);
         }
         let barrier = self.stored.barrier;
-        if ticket.number <= barrier && self.index.iter().next().is_some_and(|t| t.number > barrier) {
+        if ticket.number <= barrier && self.index.iter().next().is_some_and(|t| t.number > barrier)
+        {
             // A declaration may apply only once the ticket has gone. If this process dies just
             // then, the first waiter applies it.
             self.wake_first();

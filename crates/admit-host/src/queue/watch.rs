@@ -126,7 +126,8 @@ impl Watch {
             (_, _, false) => RECHECK * place,
             (_, count, true) => (RECHECK + RECHECK_PER_TICKET * count) * place,
         };
-        self.timeout = timeout.min(transaction.timer_of(own.number).unwrap_or(MAX_BACKSTOP)).min(MAX_BACKSTOP);
+        self.timeout =
+            timeout.min(transaction.timer_of(own.number).unwrap_or(MAX_BACKSTOP)).min(MAX_BACKSTOP);
     }
 
     fn register(&self, number: u64, death: &OwnedFd) -> bool {

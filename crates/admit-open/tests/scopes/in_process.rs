@@ -2,7 +2,7 @@
 
 use admit::{
     AnyGate, AnyPermit, AnyRequest, Gate, UNLIMITED,
-    scope::{Change, Detail, Error, Failure, KeyChange, Status, Store, Terms, Timeout},
+    scope::{Change, Detail, Error, Failure, KeyChange, Pause, Status, Store, Terms, Timeout},
 };
 
 pub(crate) struct InProcess(Gate<String>);
@@ -64,13 +64,23 @@ impl Store for InProcess {
         if let Some(cap) = change.per_key {
             self.0.set_per_key(cap);
         }
-        if let Some(KeyChange { key, limit, share }) = change.key {
+        if let Some(KeyChange { key, limit, share, pause }) = change.key {
+            match pause {
+                Some(Pause::For(length)) => self.0.pause_key_for(own_key(&key), length),
+                Some(Pause::Resume) => self.0.resume_key(own_key(&key)),
+                None => {}
+            }
             if let Some(cap) = limit {
                 self.0.set_key_limit(own_key(&key), cap);
             }
             if let Some(share) = share {
                 self.0.set_key_share(own_key(&key), share);
             }
+        }
+        match change.pause {
+            Some(Pause::For(length)) => self.0.pause_for(length),
+            Some(Pause::Resume) => self.0.resume(),
+            None => {}
         }
         if change.closed.is_some() {
             self.0.close();
