@@ -17,7 +17,7 @@ use crate::{args::scope::Scope, exit, output::messages::notice, sys};
 /// The least time that a store is given to answer, which is enough for another continent.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(750);
 /// The time that a store is given for a reading that is only shown.
-const BRIEF: Duration = Duration::from_millis(250);
+pub(crate) const BRIEF: Timeout = Timeout::Silence(Duration::from_millis(250));
 /// How long a server is scanned for the names of its gates, when that only serves a hint.
 const SCAN_TIME: Duration = Duration::from_millis(500);
 /// Shorter names are often one letter apart on purpose, as `ci` and `cd` are.
@@ -62,7 +62,7 @@ pub(crate) fn names(scope: &Scope) -> Result<Vec<String>, Failure> {
 
 /// A reading that is only shown, if it comes soon enough to hold up nobody's timeout.
 pub(crate) fn brief<T>(call: Call<T>) -> Option<T> {
-    call.within(Timeout::Silence(BRIEF)).blocking().ok()
+    call.within(BRIEF).blocking().ok()
 }
 
 /// Returns once the store has heard of the requests and permits that have been dropped.
@@ -95,7 +95,7 @@ pub(crate) fn find_or_create(
     example: &str,
     open: impl Fn(Builder) -> Result<SharedGate, Failure>,
 ) -> exit::Result<(SharedGate, bool)> {
-    let creates = Settings::initial(asked)?.is_some();
+    let creates = Settings::initial(asked, 0)?.is_some();
     match open(admit_open::builder(name)) {
         Err(failure) if failure.kind() == FailureKind::NotFound && creates => {}
         Err(failure) if failure.kind() == FailureKind::NotFound => {

@@ -1,5 +1,8 @@
 //! A gateway to a vendor's API, with a cap for each tenant and a limit for the vendor.
 //!
+//! Tenants that wait take turns, and a 429 from the vendor pauses all of them for as long as it
+//! asks.
+//!
 //! The vendor's limit is kept in this process. With `--redis`, all replicas share it.
 //!
 //! ```text
@@ -18,7 +21,7 @@ use axum::{
     BoxError, Router,
     body::Body,
     extract::Request,
-    http::{StatusCode, Uri, request::Parts, uri::Authority},
+    http::{HeaderMap, StatusCode, Uri, header::RETRY_AFTER, request::Parts, uri::Authority},
     routing::get,
 };
 use clap::Parser;
@@ -39,6 +42,9 @@ struct Options {
     /// The most that one tenant may have in progress at this replica
     #[arg(long, default_value_t = 4)]
     per_tenant: usize,
+    /// The longest that a request waits, in milliseconds
+    #[arg(long, default_value_t = 1000)]
+    wait_ms: u64,
     /// Share the vendor's limit with the other replicas, on this server
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
@@ -47,11 +53,48 @@ struct Options {
     fallback: usize,
 }
 
-/// This is all that differs between one process and a fleet.
-fn vendor_gate(options: &Options) -> Result<AnyGate, BoxError> {
-    let Some(url) = &options.redis else { return Ok(Gate::new(options.limit).into()) };
-    let fleet = ClusterGate::builder("vendor").limit(options.limit).connect_lazy(url)?;
-    Ok(AnyGate::from(fleet).or_if_unavailable(Gate::new(options.fallback)))
+/// The longest pause that the vendor can ask for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// The vendor's limit. This is all that differs between one process and a fleet.
+#[derive(Clone)]
+struct Vendor {
+    /// It has the whole limit, or else this replica's part while Redis is down. It has keys, and so
+    /// is fair.
+    local: Gate<String>,
+    fleet: Option<ClusterGate>,
+}
+
+impl Vendor {
+    fn new(options: &Options) -> Result<Self, BoxError> {
+        // The builder declares its settings, so a deploy with another `--limit` changes the limit.
+        let builder = ClusterGate::builder("vendor").limit(options.limit).fair(true);
+        let fleet = options.redis.as_ref().map(|url| builder.connect_lazy(url)).transpose()?;
+        let limit = if fleet.is_some() { options.fallback } else { options.limit };
+        Ok(Self { local: Gate::builder(limit).per_key(admit::UNLIMITED).build()?, fleet })
+    }
+
+    fn gate(&self) -> AnyGate {
+        match self.fleet.clone() {
+            Some(fleet) => AnyGate::from(fleet).or_if_unavailable(self.local.clone()),
+            None => self.local.clone().into(),
+        }
+    }
+
+    /// Pauses if the vendor asks for that. Of several pauses, the one that ends last stands.
+    async fn obey(&self, status: StatusCode, headers: &HeaderMap) {
+        let seconds = headers.get(RETRY_AFTER).and_then(|text| text.to_str().ok()?.parse().ok());
+        let Some(seconds) = seconds.filter(|_| status == StatusCode::TOO_MANY_REQUESTS) else {
+            return;
+        };
+        let length = Duration::from_secs(seconds).min(LONGEST_PAUSE);
+        self.local.pause_for(length);
+        if let Some(fleet) = &self.fleet
+            && let Err(failure) = fleet.pause_for(length).await
+        {
+            eprintln!("gateway: only this replica is paused: {failure}");
+        }
+    }
 }
 
 /// A real gateway would take the tenant from its authentication, not on the caller's word.
@@ -62,9 +105,10 @@ fn tenant(head: &Parts) -> String {
 
 async fn serve(options: Options) -> Result<(), BoxError> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
-    // The tenant's cap comes first, so that a tenant at its cap holds none of the vendor's slots.
+    // The tenant's cap comes first, so that a tenant at its cap holds none of the vendor's units.
     let tenants: Gate<String> = Gate::builder(1000).per_key(options.per_tenant).build()?;
-    let gate = AnyGate::from(tenants).and(vendor_gate(&options)?.metrics("vendor"));
+    let vendor = Vendor::new(&options)?;
+    let gate = AnyGate::from(tenants).and(vendor.gate().metrics("vendor"));
 
     let client = Client::builder(TokioExecutor::new()).build_http();
     let forward = async move |mut request: Request| {
@@ -72,11 +116,12 @@ async fn serve(options: Options) -> Result<(), BoxError> {
         let uri = Uri::builder().scheme("http").authority(options.vendor).path_and_query(path);
         *request.uri_mut() = uri.build().map_err(|_| StatusCode::BAD_REQUEST)?;
         let response = client.request(request).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+        vendor.obey(response.status(), response.headers()).await;
         Ok::<_, StatusCode>(response.map(Body::new))
     };
     let app = Router::new()
         .fallback(forward)
-        .layer(HttpLayer::any_keyed(gate, tenant).timeout(Duration::from_secs(1)))
+        .layer(HttpLayer::any_keyed(gate, tenant).timeout(Duration::from_millis(options.wait_ms)))
         .route("/metrics", get(async move || metrics.render()));
 
     let port = options.port;

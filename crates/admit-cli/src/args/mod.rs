@@ -8,7 +8,10 @@ pub(crate) mod values;
 
 use std::{env, ffi::OsString, sync::LazyLock, time::Duration};
 
-use admit::{Priority, scope::Change};
+use admit::{
+    Priority,
+    scope::{Change, KeyBy},
+};
 use clap::{ArgGroup, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
@@ -26,10 +29,16 @@ Examples:
   admit run builds -j 4 -- make test    Run at most four builds at once
   admit status builds                   See who runs and who waits
   admit limit builds 2                  Change the limit while jobs run
+  admit pause builds --for 10m          Start no job for ten minutes
 
 Gates:
   A gate is a named limit that jobs share. Each user has separate gates by default.
   To share them, give all users one --dir, or give all hosts one --redis.
+
+Settings:
+  `run` and `hold` declare settings, such as -j. A stricter value applies at once, and a
+  looser one when the jobs that were there have gone. `admit limit` overrides a setting,
+  and no declaration goes past that until `admit limit NAME --reset`.
 
 Exit status:
   If the job ran, admit exits with the job's own status. Otherwise:
@@ -69,11 +78,33 @@ pub(crate) enum Action {
         #[arg(long)]
         watch: bool,
     },
-    /// Change a gate's limit or other settings, or create the gate; running jobs are not stopped
+    /// Override a gate's limit or other settings, or create the gate; running jobs are not stopped
     #[command(override_usage = "admit limit [OPTIONS] <NAME> [N]")]
     Limit(Settings),
     /// Set or show the cap and the share of one key
     Key(KeyOptions),
+    /// Start no more jobs of a gate or a key; running jobs go on, and waiting ones keep their
+    /// places
+    Pause {
+        /// The name of the gate
+        name: String,
+        /// End the pause after this long, such as 30 or 10m, unless a longer pause stands
+        /// [default: until `admit resume`]
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        #[arg(allow_hyphen_values = true)]
+        length: Option<Duration>,
+        /// Pause only the jobs that have this key
+        #[arg(long, value_name = "K")]
+        key: Option<String>,
+    },
+    /// End the pause of a gate or a key
+    Resume {
+        /// The name of the gate
+        name: String,
+        /// End the pause of this key, and not the gate's
+        #[arg(long, value_name = "K")]
+        key: Option<String>,
+    },
     /// Close a gate to new jobs, and wait for the running ones to finish
     Drain {
         /// The name of the gate
@@ -112,13 +143,13 @@ pub(crate) enum Action {
     },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(group = ArgGroup::new("setting").required(true).multiple(true))]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Settings {
     /// The name of the gate
     pub(crate) name: String,
-    /// The limit: a number, a size such as 16G, or "unlimited"; 0 pauses the gate. On a host,
+    /// The limit: a number, a size such as 16G, or "unlimited"; 0 admits nobody. On a host,
     /// "auto" is the number of CPUs and 50% is half of it
     #[arg(group = "setting", value_name = "N", value_parser = values::limit)]
     limit: Option<Limit>,
@@ -138,12 +169,23 @@ pub(crate) struct Settings {
     /// names
     #[arg(group = "setting", long, value_name = "A,B,...", value_parser = values::slots)]
     slots: Option<Slots>,
+    /// Give every job the names of its slots in this variable, such as CUDA_VISIBLE_DEVICES; ''
+    /// removes it
+    #[arg(group = "setting", long, value_name = "VAR", value_parser = values::stored_variable)]
+    slot_env: Option<String>,
+    /// With "user", a job that has no --key gets its user's name as its key; "none" ends that
+    #[arg(group = "setting", long, value_name = "user|none", value_parser = values::key_by)]
+    key_by: Option<KeyBy>,
+    /// End the overrides, so that the values which jobs and programs last declared apply at once;
+    /// a pause stays
+    #[arg(group = "setting", long)]
+    reset: bool,
 }
 
 impl Settings {
     pub(crate) fn to_change(&self, scope: &Scope) -> Result<Change> {
         // This is how `--slots 0 1` is read.
-        if self.limit.is_some() && self.slots.as_ref().is_some_and(|slots| slots.0.len() == 1) {
+        if self.limit.is_some() && self.slots.as_ref().is_some_and(|slots| slots.names.len() == 1) {
             return Err(format!("--slots has one name, and a limit is given too; {COMMAS}").into());
         }
         Ok(Change {
@@ -151,7 +193,10 @@ impl Settings {
             per_key: self.per_key,
             fair: (self.fair || self.no_fair).then_some(self.fair),
             max_waiting: self.max_waiting,
-            slots: self.slots.clone().map(|slots| slots.0),
+            slots: self.slots.clone().map(|slots| slots.names),
+            slot_env: self.slot_env.clone(),
+            key_by: self.key_by,
+            reset: self.reset,
             ..Change::default()
         })
     }
@@ -164,7 +209,8 @@ pub(crate) struct KeyOptions {
     pub(crate) name: String,
     /// The key, as jobs give it with --key
     pub(crate) key: String,
-    /// The most units that this key may hold, in place of the gate's --per-key; 0 pauses the key
+    /// The most units that this key may hold, in place of the gate's --per-key; 0 admits none of
+    /// its jobs
     #[arg(long, value_name = "N", value_parser = bound)]
     pub(crate) limit: Option<usize>,
     /// This key's share of a gate that is --fair, from 1 to 1000; a key has 1 by default
@@ -193,8 +239,8 @@ pub(crate) struct Run {
 pub(crate) struct Request {
     /// The name of the gate: up to 64 ASCII letters, digits, '_', '-' and '.'
     pub(crate) name: String,
-    /// If the gate is new, give it this limit, such as 4, 16G, auto or 50%; `admit limit` changes
-    /// an existing gate
+    /// Declare the gate's limit, such as 4, 16G, auto or 50%, and create the gate if there is
+    /// none; `admit limit` overrides it
     #[arg(short = 'j', long, value_name = "N", value_parser = values::limit)]
     limit: Option<Limit>,
     /// How much of the limit this job takes: a number, or a size such as 2G
@@ -207,16 +253,16 @@ pub(crate) struct Request {
     /// The tenant that this job is for, in up to 100 bytes; each key can have a cap and a share
     #[arg(long, value_name = "K")]
     pub(crate) key: Option<String>,
-    /// If the gate is new, let each key hold at most this many units
+    /// Declare that each key may hold at most this many units
     #[arg(long, value_name = "N", value_parser = bound)]
     per_key: Option<usize>,
-    /// If the gate is new, share it between keys in proportion to their shares
+    /// Declare that the gate is shared between keys in proportion to their shares
     #[arg(long)]
     fair: bool,
-    /// If the gate is new, let at most this many jobs wait
+    /// Declare that at most this many jobs may wait
     #[arg(long, value_name = "N", value_parser = bound)]
     max_waiting: Option<usize>,
-    /// If the gate is new, give its units these names; to take several units, use --weight
+    /// Declare these names for the gate's units; to take several units, use --weight
     #[arg(long, value_name = "A,B,...", value_parser = values::slots)]
     slots: Option<Slots>,
     /// Give up if the job has not started after this long, such as 30, 1.5s, 2m or 1h30m
@@ -240,21 +286,31 @@ pub(crate) struct Request {
     /// Say on standard error that the job waits, and for how long it waited
     #[arg(short, long)]
     pub(crate) verbose: bool,
-    /// Do not print notices, or refusals by a busy gate; a closed or paused gate, a job that is too
-    /// large, and failures are still printed
+    /// Do not print notices, or refusals by a busy gate; a closed gate, a pause with no end, a
+    /// limit of 0, a job that is too large, and failures are still printed
     #[arg(short, long, conflicts_with = "verbose")]
     pub(crate) quiet: bool,
 }
 
 impl Request {
-    /// The settings with which to create the gate.
+    /// The settings that it declares.
     pub(crate) fn to_change(&self, scope: &Scope) -> Result<Change> {
         let &Self { limit, per_key, fair, max_waiting, .. } = self;
-        let advice = self.slots.as_ref().and_then(|slots| values::weight_advice(&slots.0));
-        if let Some(advice) = advice.filter(|_| limit.is_some()) {
+        if let Some(advice) = self.weight_advice().filter(|_| limit.is_some()) {
             return Err(format!("{advice}; for several names, {COMMAS}").into());
         }
-        let (name, slots) = (String::new(), self.slots.clone());
-        Settings { name, limit, per_key, fair, no_fair: false, max_waiting, slots }.to_change(scope)
+        let slots = self.slots.clone();
+        let settings = Settings { limit, per_key, fair, max_waiting, slots, ..Settings::default() };
+        Ok(Change { is_declaration: true, ..settings.to_change(scope)? })
+    }
+
+    /// Advice for a job that has `--slots 2`, whose user more likely needs two units than one named
+    /// "2". `--slots 2,` leaves no doubt.
+    pub(crate) fn weight_advice(&self) -> Option<String> {
+        let slots = self.slots.as_ref().filter(|slots| !slots.has_comma)?;
+        let count = slots.names.first()?.parse::<u16>().ok().filter(|&count| count > 0)?;
+        Some(format!(
+            "--slots gives names to a gate's units; to take {count}, use --weight {count}"
+        ))
     }
 }

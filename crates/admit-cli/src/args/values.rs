@@ -2,7 +2,11 @@
 
 use std::{ffi::OsString, num::NonZero, thread::available_parallelism, time::Duration};
 
-use admit::{UNLIMITED, policy::MAX_SHARE, scope::check_slots};
+use admit::{
+    UNLIMITED,
+    policy::MAX_SHARE,
+    scope::{KeyBy, check_slots},
+};
 
 use super::{scope::Scope, sizes};
 use crate::exit;
@@ -74,7 +78,10 @@ pub(crate) fn priority(text: &str) -> Result<admit::Priority, &'static str> {
 
 /// One value that is a list. clap would take a `Vec` for a flag that may be repeated.
 #[derive(Clone)]
-pub(crate) struct Slots(pub(crate) Vec<String>);
+pub(crate) struct Slots {
+    pub(crate) names: Vec<String>,
+    pub(crate) has_comma: bool,
+}
 
 pub(crate) const COMMAS: &str = "put commas between the names, as in --slots 0,1,2,3";
 
@@ -104,15 +111,8 @@ pub(crate) fn slots(text: &str) -> Result<Slots, String> {
     }
     let names =
         Vec::from_iter(text.trim().split_terminator(',').map(|name| name.trim().to_owned()));
-    check_slots(&names).map(|()| Slots(names)).map_err(|failure| failure.to_string())
-}
-
-/// Advice for a job that has `--slots 2`, whose user more likely needs two units than one named
-/// "2".
-pub(crate) fn weight_advice(slots: &[String]) -> Option<String> {
-    let [only] = slots else { return None };
-    let count = only.parse::<u16>().ok().filter(|&count| count > 0)?;
-    Some(format!("--slots gives names to a gate's units; to take {count}, use --weight {count}"))
+    check_slots(&names).map_err(|failure| failure.to_string())?;
+    Ok(Slots { names, has_comma: text.contains(',') })
 }
 
 pub(crate) fn is_variable(text: &str) -> bool {
@@ -128,6 +128,24 @@ pub(crate) fn variable(text: &str) -> Result<String, &'static str> {
         _ if is_variable(text) => Ok(text.into()),
         _ => Err("give the name of a variable, such as CUDA_VISIBLE_DEVICES, with no '$' or '='"),
     }
+}
+
+/// A variable that a gate gives to the jobs of all its users, or "" for none. The best-known ones
+/// that choose which code a job runs are not allowed.
+pub(crate) fn stored_variable(text: &str) -> Result<String, &'static str> {
+    let chooses_code = text.starts_with("LD_")
+        || text.ends_with("PATH")
+        || ["BASH_ENV", "ENV", "HOME", "NODE_OPTIONS", "PERL5LIB", "SHELL"].contains(&text);
+    match text {
+        "" => Ok(String::new()),
+        _ if chooses_code => Err("that variable chooses which code a job runs; choose another"),
+        _ => variable(text),
+    }
+}
+
+pub(crate) fn key_by(text: &str) -> Result<KeyBy, &'static str> {
+    let is_meant = |by: &KeyBy| by.as_str().eq_ignore_ascii_case(text.trim());
+    [KeyBy::User, KeyBy::None].into_iter().find(is_meant).ok_or("give user or none")
 }
 
 pub(crate) fn exit_code(text: &str) -> Result<u8, String> {

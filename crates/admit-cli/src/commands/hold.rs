@@ -15,7 +15,7 @@ use crate::{
     exit::Result,
     gates::{self, flush},
     output::messages::notice,
-    request::{self, Purpose, wait},
+    request::{self, Admitted, Purpose, wait},
     sys::{self, until_signal},
 };
 
@@ -41,7 +41,7 @@ pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
         }))
     };
     let purpose = Purpose { label: "hold".into(), slot_env: None };
-    let (gate, permit) = match request::admit(scope, options, purpose, wait)? {
+    let Admitted { gate, permit, .. } = match request::admit(scope, options, purpose, wait)? {
         Ok(admitted) => admitted,
         Err(code) => return Ok(code),
     };

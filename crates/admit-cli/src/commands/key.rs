@@ -8,7 +8,10 @@ use crate::{
     args::{KeyOptions, scope::Scope, sizes::Scale},
     exit::Result,
     gates::{self, ask},
-    output::messages::{confirm, say},
+    output::{
+        messages::{confirm, say},
+        pause::Paused,
+    },
 };
 
 pub(crate) fn key(
@@ -18,8 +21,7 @@ pub(crate) fn key(
     let default = KeyRule::default();
     let limit = limit.map(Some).or(reset.then_some(default.limit));
     let share = share.or(reset.then_some(default.share));
-    let change =
-        Change { key: Some(KeyChange { key: key.clone(), limit, share }), ..Change::default() };
+    let change = Change::from(KeyChange { key: key.clone(), limit, share, pause: None });
     let gate = gates::find(scope, &name)?;
     let is_query = limit.is_none() && share.is_none();
     if is_query {
@@ -35,8 +37,12 @@ pub(crate) fn key(
         || format!("the gate's cap of {}", show(settings.per_key)),
         |cap| format!("a cap of {}", show(cap)),
     );
-    let text =
+    let mut text =
         format!("{name}: the key \"{}\" has {cap} and a share of {}", printable(&key), rule.share);
+    if rule.paused_until.is_paused(0) {
+        let paused = Paused { key: Some(&key), left: rule.paused_until.left(0) };
+        text += &format!(", and is {}", paused.state());
+    }
     match is_query {
         true => writeln!(stdout(), "{text}")?,
         false => confirm(text)?,

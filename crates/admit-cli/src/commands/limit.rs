@@ -8,7 +8,8 @@ use crate::{
     gates::{self, ask},
     output::{
         messages::{confirm, is_watched, say},
-        settings::describe,
+        pause::Paused,
+        settings::{describe, differences},
     },
 };
 
@@ -26,10 +27,19 @@ pub(super) fn limit(scope: &Scope, options: &Settings) -> Result {
     }
     ask(gate.change(change.clone()))?;
     if let Some(old) = old {
-        let limit = ask(gate.limit())?;
+        let status = ask(gate.glance())?;
+        let (new, limit) = (status.settings(), status.stats.limit);
         change.limit = change.limit.or(change.slots.as_ref().map(|_| limit));
-        let paused = if limit == 0 { "; the gate is paused" } else { "" };
-        confirm(format!("{name}: {}{paused}", describe(&change, old.as_ref())))?;
+        if let Some(old) = old.as_ref().filter(|_| change.reset) {
+            change = differences(old, new, change);
+        }
+        let mut text = describe(&change, old.as_ref());
+        if text.is_empty() {
+            text += "no setting has changed, since no other value was declared";
+        }
+        text.extend((limit == 0).then_some("; the gate admits nobody"));
+        text.extend(Paused::gate(&status).map(|it| format!("; {}", it.with_remedy(scope, name))));
+        confirm(format!("{name}: {text}"))?;
     }
     Ok(0.into())
 }

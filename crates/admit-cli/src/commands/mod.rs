@@ -8,7 +8,9 @@ mod key;
 mod limit;
 mod man;
 mod open;
+mod pause;
 mod remove;
+mod resume;
 mod run;
 mod status;
 
@@ -35,6 +37,8 @@ pub(crate) fn execute(Args { scope, action }: Args) -> Result {
         }
         Action::Limit(options) => limit::limit(&scope, &options),
         Action::Key(options) => key::key(&scope, options),
+        Action::Pause { name, length, key } => pause::pause(&scope, &name, key, length),
+        Action::Resume { name, key } => resume::resume(&scope, &name, key),
         Action::Drain { name, timeout } => drain::drain(&scope, &name, timeout),
         Action::Open { name } => open::open(&scope, &name),
         Action::Evict { name, ticket, force } => evict::evict(&scope, &name, ticket, force),

@@ -7,7 +7,7 @@ use admit::scope::{SharedGate, printable};
 use crate::{
     args::{Run, scope::Scope, values},
     exit::Result,
-    job,
+    gates, job,
     output::messages::say,
     request::{self, Purpose, wait},
 };
@@ -24,7 +24,16 @@ pub(crate) fn run(scope: &Scope, Run { request, slot_env, command }: Run) -> Res
     let purpose = Purpose { label: label(&command[0]), slot_env: slot_env.as_deref() };
     let wait = |gate: &SharedGate, terms| wait::acquire_blocking(gate, terms).map(Some);
     match request::admit(scope, &request, purpose, wait)? {
-        Ok((gate, permit)) => job::run(&gate, permit, &command, slot_env.as_deref()),
+        Ok(admitted) => {
+            let variables = match admitted.stored_slot_env() {
+                Ok(stored) => Vec::from_iter(stored.into_iter().chain(slot_env)),
+                Err(error) => {
+                    gates::release(admitted.permit);
+                    return Err(error);
+                }
+            };
+            job::run(&admitted.gate, admitted.permit, &command, &variables)
+        }
         Err(code) => Ok(code),
     }
 }

@@ -93,7 +93,7 @@ fn read(
     if let Some((name, gate)) = one {
         let status = ask(gate.status())?;
         let text = match form {
-            Form::Text => to_text(name, &status),
+            Form::Text => to_text(scope, name, &status),
             Form::Json => format!("{}\n", to_json(name, &status, &location)),
             Form::Prometheus => to_prometheus(&[(name.into(), status)], &[]),
         };
@@ -121,7 +121,7 @@ fn read(
         let create = format!("`admit run NAME --limit N{} -- COMMAND`", scope.flags());
         return Ok((format!("no gates {location}; {create} creates one\n"), failures));
     } else {
-        Vec::from_iter(gates.iter().map(|(name, status)| to_text(name, status))).join("\n")
+        Vec::from_iter(gates.iter().map(|(name, status)| to_text(scope, name, status))).join("\n")
     };
     Ok((text + &footer(form, &location), failures))
 }

@@ -43,7 +43,7 @@ pub(crate) fn run(
     gate: &SharedGate,
     permit: SharedPermit,
     job: &[OsString],
-    slot_env: Option<&str>,
+    slot_env: &[String],
 ) -> Result {
     let set_variables = |command: &mut Command| set_variables(command, gate, &permit, slot_env);
     let ending = if let Some(permit) = permit.downcast_ref::<admit_host::Permit>() {
@@ -73,7 +73,7 @@ fn set_variables(
     command: &mut Command,
     gate: &SharedGate,
     permit: &SharedPermit,
-    slot_env: Option<&str>,
+    slot_env: &[String],
 ) {
     let slots = Some(permit.slots().join(",")).filter(|slots| !slots.is_empty());
     let ticket = permit.ticket().unwrap_or_default();
@@ -84,7 +84,8 @@ fn set_variables(
         ("ADMIT_TOKEN", permit.token().map(|token| token.to_string())),
         ("ADMIT_SLOTS", slots.clone()),
     ];
-    for (name, value) in variables.into_iter().chain(slot_env.map(|name| (name, slots))) {
+    let for_slots = slot_env.iter().map(|name| (name.as_str(), slots.clone()));
+    for (name, value) in variables.into_iter().chain(for_slots) {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),

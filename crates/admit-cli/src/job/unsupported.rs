@@ -12,12 +12,7 @@ pub(crate) fn check_system() -> exit::Result<()> {
     Err(NEEDS_LINUX.into())
 }
 
-pub(crate) fn run(
-    _: &SharedGate,
-    _: SharedPermit,
-    _: &[OsString],
-    _: Option<&str>,
-) -> exit::Result {
+pub(crate) fn run(_: &SharedGate, _: SharedPermit, _: &[OsString], _: &[String]) -> exit::Result {
     Err(NEEDS_LINUX.into())
 }
 

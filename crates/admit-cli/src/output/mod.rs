@@ -1,6 +1,7 @@
 //! What the command prints.
 
 pub(crate) mod messages;
+pub(crate) mod pause;
 pub(crate) mod progress;
 pub(crate) mod prometheus;
 pub(crate) mod refusal;

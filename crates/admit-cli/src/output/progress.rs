@@ -8,11 +8,14 @@ use std::{
 };
 
 use admit::{
-    policy::{Standing, decide},
+    policy::{Standing, Turns, decide},
     scope::{Settings, Status},
 };
 
-use super::messages::{is_quiet, say};
+use super::{
+    messages::{is_quiet, say},
+    pause::Paused,
+};
 use crate::{
     args::sizes::Scale,
     sys::{is_foreground, without_signals},
@@ -67,7 +70,7 @@ pub(crate) fn with_progress<T>(
 }
 
 /// This process's place in the queue of the gate `name`, and why it waits.
-pub(crate) fn place_in_queue(name: &str, status: &Status) -> Option<String> {
+pub(crate) fn place_in_queue(name: &str, key: Option<&str>, status: &Status) -> Option<String> {
     let Status { stats, holders, waiters, .. } = status;
     let (scale, settings) =
         (Scale::for_limit(stats.limit), Settings { closed: false, ..status.settings() });
@@ -76,23 +79,27 @@ pub(crate) fn place_in_queue(name: &str, status: &Status) -> Option<String> {
         1 => "the only waiter".into(),
         count => format!("one of {count} waiters"),
     };
+    let paused = Paused::longest(status, key).map(|paused| paused.to_string());
     let is_own = |&n: &usize| waiters[n].pid == Some(std::process::id());
     let place = match Vec::from_iter((0..waiters.len()).filter(is_own))[..] {
         [place] => place,
         [] if !waiters.is_empty() || stats.waiting == 0 => return None,
         // A long queue is not listed, and waiters on other hosts may have the same PID.
-        _ => return Some(format!("waiting for {name}: {}, {usage}", among(stats.waiting))),
+        _ => {
+            let why = paused.map(|paused| format!("; {paused}")).unwrap_or_default();
+            return Some(format!("waiting for {name}: {}, {usage}{why}", among(stats.waiting)));
+        }
     };
     let entries = || holders.iter().chain(waiters).enumerate();
     let tickets = entries().map(|(n, entry)| entry.for_policy(n < holders.len()));
-    let (rules, tickets) = (settings.rules(), Vec::from_iter(tickets));
-    let decision = decide(&rules, &tickets);
+    let (rules, tickets) = (settings.rules(0), Vec::from_iter(tickets));
+    let decision = decide(&rules, Turns::default(), &tickets);
     let (own, index) = (&waiters[place], holders.len() + place);
     let front =
         decision.front.filter(|&front| front != index).map(|front| &waiters[front - holders.len()]);
     let free = stats.limit.saturating_sub(stats.in_use);
     let reason = match (decision.standings[index], front) {
-        _ if stats.limit == 0 => "the gate is paused".into(),
+        _ if stats.limit == 0 => "the limit is 0".into(),
         (Standing::Waits(refusal), _) if refusal.key_limited() => {
             format!("its key is at its cap of {}", scale.show(rules.cap(tickets[index].key)))
         }
@@ -106,6 +113,7 @@ pub(crate) fn place_in_queue(name: &str, status: &Status) -> Option<String> {
         }
         _ => format!("it needs {} units", scale.show(own.weight)),
     };
+    let reason = paused.unwrap_or(reason);
     // On a fair gate, the order of arrival says little of who is next.
     let place = match status.fair {
         true => among(waiters.len()),

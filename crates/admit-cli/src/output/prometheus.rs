@@ -1,6 +1,6 @@
 //! The status of gates, in the text format of Prometheus.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use admit::{
     Reason, UNLIMITED,
@@ -64,6 +64,21 @@ const FAMILIES: &[Family] = &[
         samples: |s| one(f64::from(s.closed)),
     },
     Family {
+        name: "admit_paused",
+        help: "1 if the gate is paused.",
+        samples: |s| one(f64::from(s.paused)),
+    },
+    Family {
+        name: "admit_paused_for_seconds",
+        help: "What is left of the gate's pause, which is infinite if that has no end.",
+        samples: |s| one(time_left(s.paused, s.paused_for)),
+    },
+    Family {
+        name: "admit_unapplied",
+        help: "1 for each setting whose value in force is not the declared one.",
+        samples: |s| by("setting", s.unapplied.iter().map(|one| (&*one.setting, 1.0))),
+    },
+    Family {
         name: "admit_longest_wait_seconds",
         help: "How long the oldest waiter has waited.",
         samples: |s| {
@@ -93,6 +108,11 @@ const FAMILIES: &[Family] = &[
         samples: |s| by("key", s.key_settings.iter().map(|own| (&*own.key, f64::from(own.share)))),
     },
     Family {
+        name: "admit_key_paused",
+        help: "1 if the key is paused, for each key that has settings of its own.",
+        samples: |s| by("key", s.key_settings.iter().map(|own| (&*own.key, f64::from(own.paused)))),
+    },
+    Family {
         name: "admit_label_in_use",
         help: "Units held, by label.",
         samples: |s| sums("label", s, |entry| &entry.label, |usage| usage.units),
@@ -119,6 +139,10 @@ fn sums<'a>(
 
 fn bound(units: usize) -> f64 {
     if units == UNLIMITED { f64::INFINITY } else { units as f64 }
+}
+
+fn time_left(is_paused: bool, left: Option<Duration>) -> f64 {
+    if is_paused { left.map_or(f64::INFINITY, |left| left.as_secs_f64()) } else { 0.0 }
 }
 
 /// A status has no control characters, so only a quote and a backslash need an escape.

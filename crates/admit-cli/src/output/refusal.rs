@@ -2,7 +2,10 @@
 
 use admit::{KeySettings, Reason, Refusal, scope::Status};
 
-use super::messages::{notice, say};
+use super::{
+    messages::{notice, say},
+    pause::Paused,
+};
 use crate::{
     args::{Request, scope::Scope, sizes::Scale},
     exit::REFUSED,
@@ -26,17 +29,39 @@ pub(crate) fn report(
     scope: &Scope,
     status: Option<&Status>,
     job: &Request,
+    key: Option<&str>,
 ) -> u8 {
-    let text = format!("{}: refused: {}", job.name, explain(refusal, scope, status, job));
+    let paused = match refusal.reason() {
+        Reason::Paused => {
+            // The pause may have ended since, or the gate may not have answered.
+            let own =
+                Paused { key: key.filter(|_| refusal.key_limited()), left: refusal.retry_after() };
+            status.and_then(|status| Paused::longest(status, key)).or(Some(own))
+        }
+        _ => status.and_then(|status| Paused::longest(status, key)),
+    };
+    let text =
+        format!("{}: refused: {}", job.name, explain(refusal, scope, status, paused, job, key));
     // `--quiet` is for a gate that is busy. These last until a person acts.
-    match is_paused(status) || matches!(refusal.reason(), Reason::TooLarge | Reason::Closed) {
+    let lasts = has_no_units(status)
+        || paused.is_some_and(|paused| paused.left.is_none())
+        || matches!(refusal.reason(), Reason::TooLarge | Reason::Closed);
+    match lasts {
         true => say(text),
         false => notice(text),
     }
     if refusal.reason() == Reason::TooLarge { REFUSED } else { job.refused_exit_code }
 }
 
-fn is_paused(status: Option<&Status>) -> bool {
+pub(crate) fn closed(scope: &Scope, name: &str) -> String {
+    format!("the gate is closed; {} opens it", scope.hint(format_args!("open {name}")))
+}
+
+pub(crate) fn limit_is_zero(scope: &Scope, name: &str) -> String {
+    format!("the limit is 0; {} raises it", scope.hint(format_args!("limit {name} N")))
+}
+
+fn has_no_units(status: Option<&Status>) -> bool {
     status.is_some_and(|status| status.stats.limit == 0)
 }
 
@@ -44,17 +69,20 @@ fn explain(
     refusal: Refusal,
     scope: &Scope,
     status: Option<&Status>,
-    Request { name, weight, key, .. }: &Request,
+    paused: Option<Paused<'_>>,
+    Request { name, weight, .. }: &Request,
+    key: Option<&str>,
 ) -> String {
     if let Some(why) = status.and_then(older_client) {
         return why;
     }
-    let paused =
-        || format!("the gate is paused; {} resumes it", scope.hint(format_args!("limit {name} N")));
+    let obstacles = [
+        paused.map(|paused| paused.with_remedy(scope, name)),
+        has_no_units(status).then(|| limit_is_zero(scope, name)),
+    ];
+    let stopped = Vec::from_iter(obstacles.into_iter().flatten()).join("; also, ");
     match refusal.reason() {
-        Reason::Closed => {
-            format!("the gate is closed; {} opens it", scope.hint(format_args!("open {name}")))
-        }
+        Reason::Closed => closed(scope, name),
         Reason::QueueFull => {
             let full = match status.map(|status| status.max_waiting) {
                 Some(most) if most < MAX_TICKETS => format!(
@@ -67,10 +95,10 @@ fn explain(
                 ),
                 None => refusal.to_string(),
             };
-            if is_paused(status) { format!("{full}; also, {}", paused()) } else { full }
+            if stopped.is_empty() { full } else { format!("{full}; also, {stopped}") }
         }
         Reason::TooLarge => {
-            let is_own = |own: &&KeySettings| Some(&own.key) == key.as_ref();
+            let is_own = |own: &&KeySettings| Some(&*own.key) == key;
             let own_cap = status.and_then(|status| status.key_settings.iter().find(is_own)?.limit);
             let (bound, units, command) = match refusal.key_limited() {
                 true if own_cap.is_some() => ("cap of its key", own_cap, "key"),
@@ -86,7 +114,7 @@ fn explain(
                 show(*weight)
             )
         }
-        _ if is_paused(status) => paused(),
+        _ if !stopped.is_empty() => stopped,
         Reason::Full => {
             let why = status.and_then(|status| why_free_units_do_not_help(status, *weight));
             why.map_or(refusal.to_string(), |why| format!("{why}; wait, or try again later"))

@@ -4,11 +4,18 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use admit::{
     Priority, Reason, Stats, UNLIMITED,
-    scope::{Entry, Status},
+    scope::{Entry, KeyBy, Status},
 };
 use serde_json::{Value, json};
 
-use crate::args::{scope::Location, sizes::Scale};
+use super::{
+    pause::{Paused, show_seconds},
+    settings::all_unapplied,
+};
+use crate::args::{
+    scope::{Location, Scope},
+    sizes::Scale,
+};
 
 const BAR: usize = 20;
 
@@ -19,7 +26,7 @@ pub(crate) fn to_json(name: &str, status: &Status, location: &Location) -> Value
     object
 }
 
-pub(crate) fn to_text(name: &str, status: &Status) -> String {
+pub(crate) fn to_text(scope: &Scope, name: &str, status: &Status) -> String {
     let Stats { limit, in_use, waiting, admitted, queued, cancelled, .. } = status.stats;
     let filled = (BAR as u128 * in_use as u128)
         .div_ceil(limit as u128 + u128::from(limit == 0))
@@ -38,13 +45,18 @@ pub(crate) fn to_text(name: &str, status: &Status) -> String {
         text += &format!(", {} per key", scale.show(status.per_key));
     }
     text.extend(status.fair.then_some(", fair"));
-    text.extend(status.closed.then_some(", closed").or((limit == 0).then_some(", paused")));
+    text.extend((status.key_by == KeyBy::User).then_some(", keyed by user"));
+    text.extend(status.closed.then_some(", closed"));
+    text.extend(Paused::gate(status).map(|paused| format!(", {}", paused.state())));
     text.push('\n');
-    text.extend(
-        (!status.slots.is_empty()).then(|| format!("  slots: {}\n", status.slots.join(","))),
-    );
+    if !status.slots.is_empty() {
+        let variable = status.slot_env.as_ref().map(|variable| format!(" (in {variable})"));
+        text += &format!("  slots: {}{}\n", status.slots.join(","), variable.unwrap_or_default());
+    }
+    text.extend(all_unapplied(scope, name, status).iter().map(|why| format!("  {why}\n")));
 
-    text += &table(["KEY", "IN USE", "WAITING", "LIMIT", "SHARE"], key_rows(status, scale));
+    let head = ["KEY", "IN USE", "WAITING", "LIMIT", "SHARE", "STATE"];
+    text += &table(head, key_rows(status, scale));
     let holders = status.holders.iter().map(|entry| row("holding", entry, scale));
     let rows =
         holders.chain(status.waiters.iter().map(|entry| row("waiting", entry, scale))).collect();
@@ -104,7 +116,7 @@ pub(crate) fn usage_by(
 }
 
 /// The keys that are in the gate or have settings, with the busiest first.
-fn key_rows(status: &Status, scale: Scale) -> Vec<[String; 5]> {
+fn key_rows(status: &Status, scale: Scale) -> Vec<[String; 6]> {
     let settings = BTreeMap::from_iter(status.key_settings.iter().map(|own| (&*own.key, own)));
     let mut sums = usage_by(status, |entry| &entry.key);
     for key in settings.keys() {
@@ -116,7 +128,8 @@ fn key_rows(status: &Status, scale: Scale) -> Vec<[String; 5]> {
         let own = settings.get(key);
         let limit = own.and_then(|own| own.limit).map(|cap| scale.show(cap)).unwrap_or_default();
         let share = own.map(|own| own.share.to_string()).unwrap_or_default();
-        [show_key(key), scale.show(usage.units), usage.waiters.to_string(), limit, share]
+        let state = own.and_then(|own| Paused::of_key(own)).map(Paused::state).unwrap_or_default();
+        [show_key(key), scale.show(usage.units), usage.waiters.to_string(), limit, share, state]
     };
     sums.into_iter().map(row).collect()
 }
@@ -127,11 +140,6 @@ fn show_key(key: &str) -> String {
 
 fn row(state: &str, entry: &Entry, scale: Scale) -> [String; 10] {
     let pid = entry.pid.map_or("?".into(), |pid| pid.to_string());
-    let age = match entry.age.as_secs() {
-        s @ ..60 => format!("{s}s"),
-        s @ ..3600 => format!("{}m{:02}s", s / 60, s % 60),
-        s => format!("{}h{:02}m", s / 3600, s / 60 % 60),
-    };
     [
         entry.ticket.to_string(),
         state.into(),
@@ -140,7 +148,7 @@ fn row(state: &str, entry: &Entry, scale: Scale) -> [String; 10] {
         if entry.priority == Priority::Normal { "" } else { entry.priority.as_str() }.into(),
         scale.show(entry.weight),
         entry.slots.join(","),
-        age,
+        show_seconds(entry.age.as_secs()),
         entry.key.as_deref().map_or("-".into(), show_key),
         entry.label.clone().unwrap_or("-".into()),
     ]

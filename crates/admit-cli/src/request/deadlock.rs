@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use admit::{
     UNLIMITED,
-    policy::{Rules, Standing, decide},
-    scope::{Entry, Status},
+    policy::{Rules, Standing, Turns, decide},
+    scope::{Entry, PausedUntil, Status},
 };
 
 /// Why a nested request must give up.
@@ -23,10 +23,15 @@ pub(crate) enum Deadlock<'a> {
 /// The deadlock that the waiter `own` must end by giving up, if there is one.
 pub(crate) fn find<'a>(status: &'a Status, own: &Entry) -> Option<Deadlock<'a>> {
     let mut settings = status.settings();
-    // An operator ends a pause, so a wait for that is no deadlock.
+    // Time or an operator ends a pause or a limit of 0, so a wait for that is no deadlock.
     settings.limit = if settings.limit == 0 { UNLIMITED } else { settings.limit };
-    let rules = settings.rules();
-    let is_paused = |waiter: &Entry| rules.cap(waiter.for_policy(false).key) == 0;
+    settings.paused_until = PausedUntil::NOT_PAUSED;
+    let rules = settings.rules(0);
+    let is_paused = |waiter: &Entry| {
+        let own = waiter.key.as_ref().and_then(|key| settings.keys.get(key));
+        rules.cap(waiter.for_policy(false).key) == 0
+            || own.is_some_and(|own| own.paused_until.is_paused(0))
+    };
     let gate = Waits {
         holders: status.holders.iter().map(|holder| (holder.ticket, holder)).collect(),
         waiters: status.waiters.iter().filter(|waiter| !is_paused(waiter)).collect(),
@@ -103,7 +108,8 @@ impl<'a> Waits<'a, '_> {
         let waits_behind = |ahead: &[&Entry], waiter: &Entry| {
             let queue = ahead.iter().chain([&waiter]).map(|entry| entry.for_policy(false));
             let tickets = Vec::from_iter(held.iter().copied().chain(queue));
-            matches!(decide(self.rules, &tickets).standings.last(), Some(Standing::Waits(_)))
+            let decision = decide(self.rules, Turns::default(), &tickets);
+            matches!(decision.standings.last(), Some(Standing::Waits(_)))
         };
         // A waiter that fits beside the holders comes and goes, so only the others hold anyone up.
         // One of each kind stands for all, which keeps a long queue cheap.

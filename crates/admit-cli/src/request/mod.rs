@@ -1,18 +1,19 @@
 //! Getting a permit for `run` or `hold`, and telling the user how that goes.
 
 mod deadlock;
+mod declaration;
 pub(crate) mod wait;
 
-use std::{process::ExitCode, time::Instant};
+use std::{process::ExitCode, sync::Arc, time::Instant};
 
 use admit::scope::{
-    Change, Detail, Error, FailureKind, Settings, SharedGate, SharedPermit, Status, Store, Terms,
-    block_on,
+    Change, Detail, Error, FailureKind, KeyBy, Settings, SharedGate, SharedPermit, Status, Store,
+    Terms, block_on,
 };
 use admit_open::Builder;
 
 use crate::{
-    args::{Request, scope::Scope, values::weight_advice},
+    args::{Request, scope::Scope, values},
     exit::Result,
     gates::{self, brief, patience},
     job,
@@ -20,8 +21,8 @@ use crate::{
         messages::{notice, say},
         progress::{place_in_queue, with_progress},
         refusal::{self, FORMAT, older_client},
-        settings,
     },
+    sys,
 };
 
 pub(crate) struct Purpose<'a> {
@@ -31,13 +32,39 @@ pub(crate) struct Purpose<'a> {
     pub(crate) slot_env: Option<&'a str>,
 }
 
+/// A request that has its permit.
+pub(crate) struct Admitted {
+    pub(crate) gate: SharedGate,
+    pub(crate) permit: SharedPermit,
+    /// The gate's variable for slots, as it was before the request.
+    slot_env: Option<String>,
+}
+
+impl Admitted {
+    /// The variable in which the gate gives each job its slots, if this one has any.
+    pub(crate) fn stored_slot_env(&self) -> Result<Option<String>> {
+        if self.permit.slots().is_empty() {
+            return Ok(None);
+        }
+        // An operator may have set it during the wait.
+        let now = self.permit.queued().then(|| brief(self.gate.settings())).flatten();
+        let Some(variable) = now.map_or(self.slot_env.clone(), |now| now.slot_env) else {
+            return Ok(None);
+        };
+        // A program may have stored any text.
+        let name = self.gate.name();
+        let refuse = |why| format!("{name} has --slot-env {variable}, which is not allowed: {why}");
+        Ok(Some(values::stored_variable(&variable).map_err(refuse)?))
+    }
+}
+
 /// The inner error is the exit code, if the gate refuses or `wait` gives up.
 pub(crate) fn admit(
     scope: &Scope,
     options: &Request,
     purpose: Purpose<'_>,
     mut wait: impl FnMut(&SharedGate, Terms) -> Result<Option<SharedPermit>>,
-) -> Result<std::result::Result<(SharedGate, SharedPermit), ExitCode>> {
+) -> Result<std::result::Result<Admitted, ExitCode>> {
     let &Request { ref name, lease, replicas, timeout, .. } = options;
     if scope.redis().is_none() && (lease.is_some() || replicas.is_some()) {
         let remedy = "add --redis URL, or leave them out";
@@ -49,7 +76,7 @@ pub(crate) fn admit(
     let lacks_slots = purpose.slot_env.is_some() && asked.slots.as_ref().is_none_or(Vec::is_empty);
     let initial = if lacks_slots { Change::default() } else { asked.clone() };
     let example = if lacks_slots { "--slots 0,1" } else { "--limit 4" };
-    let creates = Settings::initial(&initial)?.is_some();
+    let creates = Settings::initial(&initial, 0)?.is_some();
     let open = |builder: Builder| {
         let builder = lease.into_iter().fold(builder, Builder::lease);
         gates::open(scope, builder.replicas(replicas.unwrap_or(0)), patience(timeout))
@@ -57,15 +84,28 @@ pub(crate) fn admit(
     loop {
         let start = Instant::now();
         let (gate, is_new) = gates::find_or_create(scope, name, &initial, example, open)?;
-        if is_new && let Some(advice) = asked.slots.as_deref().and_then(weight_advice) {
+        if is_new && let Some(advice) = options.weight_advice() {
             notice(format_args!("{name} is a new gate with one unit, since {advice}"));
         }
-        let answer = prepare(scope, &gate, options, &asked, &purpose).and_then(|()| {
+        let (mut key, mut slot_env) = (terms.key.clone(), None);
+        let answer = prepare(&gate, options).and_then(|stored| {
+            let declared = declaration::to_make(options, &asked, &stored).map(Arc::new);
+            let declared_slots = declared.as_ref().and_then(|change| change.slots.as_ref());
+            if declared_slots.is_none_or(Vec::is_empty) {
+                require_slots(scope, name, &purpose, &stored.slots)?;
+            }
+            if key.is_none() && stored.key_by == KeyBy::User {
+                key = Some(sys::user_name()?);
+            }
+            slot_env.clone_from(&stored.slot_env);
             let mut terms = terms.clone();
+            (terms.key, terms.declaration) = (key.clone(), declared.clone());
             terms.parent = job::find_parent(&gate)?;
             terms.timeout = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-            let describe = |status: &Status| place_in_queue(name, status);
-            with_progress(|| brief(gate.glance()), describe, options.verbose, || wait(&gate, terms))
+            let describe = |status: &Status| place_in_queue(name, key.as_deref(), status);
+            let glance = || brief(gate.glance());
+            let wait = || with_progress(glance, describe, options.verbose, || wait(&gate, terms));
+            declaration::with_notice(scope, &gate, &stored, declared.as_deref(), wait)
         });
         let tell_wait = |has_queued: bool| {
             if options.verbose && has_queued {
@@ -78,7 +118,7 @@ pub(crate) fn admit(
                 // The list may have been removed during the wait.
                 require_slots(scope, name, &purpose, permit.slots())?;
                 tell_wait(permit.queued());
-                return Ok(Ok((gate, permit)));
+                return Ok(Ok(Admitted { gate, permit, slot_env }));
             }
             Err(error) => error,
         };
@@ -92,7 +132,9 @@ pub(crate) fn admit(
                     ..FORMAT => brief(gate.status()),
                     _ => Some(status),
                 });
-                return Ok(Err(refusal::report(refusal, scope, status.as_ref(), options).into()));
+                let code =
+                    refusal::report(refusal, scope, status.as_ref(), options, key.as_deref());
+                return Ok(Err(code.into()));
             }
             _ => return Err(error),
         }
@@ -109,21 +151,13 @@ fn terms(options: &Request, purpose: &Purpose<'_>) -> Result<Terms> {
     Ok(terms)
 }
 
-/// Says what is worth saying before a wait, and fails if the wait would be in vain.
-fn prepare(
-    scope: &Scope,
-    gate: &SharedGate,
-    options: &Request,
-    asked: &Change,
-    purpose: &Purpose<'_>,
-) -> Result<()> {
+/// Reads the settings, and says what is worth saying before a wait.
+fn prepare(gate: &SharedGate, options: &Request) -> Result<Status> {
     let (name, patience) = (&options.name, patience(options.timeout));
     for warning in gate.warnings() {
         notice(warning);
     }
     let stored = block_on(gate.read(Detail::Settings, patience)).map_err(Error::from)?;
-    require_slots(scope, name, purpose, &stored.slots)?;
-    settings::mention_stored(scope, name, &stored.settings(), asked);
     // Such a wait is in no queue, so `admit status` could not explain it.
     if stored.format < FORMAT
         && !options.no_wait
@@ -132,7 +166,7 @@ fn prepare(
     {
         notice(format_args!("waiting for {name}: {why}"));
     }
-    Ok(())
+    Ok(stored)
 }
 
 fn require_slots(scope: &Scope, name: &str, purpose: &Purpose<'_>, slots: &[String]) -> Result<()> {

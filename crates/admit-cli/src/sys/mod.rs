@@ -8,7 +8,11 @@ mod waiting;
 use std::{ffi::OsString, io::stdin, os::fd::AsFd};
 
 pub(crate) use admit_host::{MAX_TICKETS, find_dir};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    unistd::{Uid, User},
+};
 
 pub(crate) use self::{
     screen::{Screen, is_foreground},
@@ -21,6 +25,17 @@ pub(crate) fn prepare(arguments: &[OsString]) {
     arguments::hide_passwords(arguments);
     signals::exit_on_signals_if_first_process();
     signals::fail_writes_past_the_size_limit();
+}
+
+/// The name of the effective user, or its number if it has none.
+pub(crate) fn user_name() -> Result<String, String> {
+    let id = Uid::effective();
+    match User::from_uid(id) {
+        Ok(Some(user)) => Ok(user.name),
+        // A container may have no user database.
+        Ok(None) | Err(Errno::ENOENT) => Ok(id.to_string()),
+        Err(error) => Err(format!("cannot look up the name of user {id}: {error}; give --key")),
+    }
 }
 
 /// Whether standard input has no writer left. A file or `/dev/null` never has one, and unlike a

@@ -20,6 +20,11 @@ pub(crate) fn find_dir(_: Option<&Path>) -> Result<PathBuf, Failure> {
 
 pub(crate) fn prepare(_: &[OsString]) {}
 
+pub(crate) fn user_name() -> Result<String, &'static str> {
+    let name = ["USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    name.ok_or("the gate has --key-by user, but neither USER nor USERNAME is set; give --key")
+}
+
 pub(crate) fn is_input_closed() -> bool {
     false
 }

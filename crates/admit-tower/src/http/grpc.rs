@@ -14,12 +14,12 @@ const FAILED_PRECONDITION: u16 = 9;
 const UNAVAILABLE: u16 = 14;
 
 /// A "trailers-only" response: the status is in the head, and there is no body.
-pub(super) fn respond(rejection: Rejection) -> Response<Bytes> {
+pub(super) fn respond(rejection: Rejection, retry_after: Option<Duration>) -> Response<Bytes> {
     let code = match rejection {
         Rejection::InvalidKey => INVALID_ARGUMENT,
         Rejection::TooLarge => FAILED_PRECONDITION,
         Rejection::NoTime => DEADLINE_EXCEEDED,
-        Rejection::KeyLimited => RESOURCE_EXHAUSTED,
+        Rejection::KeyLimited | Rejection::KeyPaused => RESOURCE_EXHAUSTED,
         Rejection::Busy | Rejection::Interrupted => UNAVAILABLE,
     };
     let mut response = Response::new(Bytes::new());
@@ -27,6 +27,11 @@ pub(super) fn respond(rejection: Rejection) -> Response<Bytes> {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert("grpc-status", code.into());
     headers.insert("grpc-message", HeaderValue::from_static(rejection.text()));
+    if let Some(wait) = retry_after {
+        // This is gRPC's own form of `Retry-After`. Clients read it as a 32-bit number.
+        let millis = i32::try_from(wait.as_millis()).unwrap_or(i32::MAX);
+        headers.insert("grpc-retry-pushback-ms", millis.into());
+    }
     response
 }
 

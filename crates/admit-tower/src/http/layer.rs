@@ -18,6 +18,9 @@ use crate::policy::{Policy, options};
 /// | [by the caller's own key](Refusal::key_limited), also after a wait | 429 with `Retry-After` |
 /// | any other | 503 with `Retry-After` |
 ///
+/// So a paused gate gives 503, and a paused key 429. If the pause has an end, `Retry-After` is
+/// [the time that is left](Refusal::retry_after).
+///
 /// A host or cluster gate can also fail. The response is then 400 if the gate cannot store the
 /// request's key, and otherwise 503.
 ///
@@ -45,7 +48,7 @@ pub struct HttpLayer<K = ()>(Arc<Settings<K>>);
 
 impl<K: Key> HttpLayer<K> {
     /// The `Retry-After` of the built-in responses, rounded up to whole seconds. The default is 1
-    /// s.
+    /// s. During a pause that has an end, the time that is left takes its place.
     pub fn retry_after(mut self, after: Duration) -> Self {
         Arc::make_mut(&mut self.0).retry_after = after;
         self
@@ -62,6 +65,8 @@ impl<K: Key> HttpLayer<K> {
 /// | [`NoTime`](admit::Reason::NoTime), or a wait that the deadline ended | `DEADLINE_EXCEEDED` |
 /// | [by the caller's own key](Refusal::key_limited) | `RESOURCE_EXHAUSTED` |
 /// | any other | `UNAVAILABLE` |
+///
+/// During a pause that has an end, `grpc-retry-pushback-ms` is the time that is left.
 ///
 /// If a host or cluster gate fails, the status is `INVALID_ARGUMENT` for a key that it cannot
 /// store, and otherwise `UNAVAILABLE`.

@@ -20,6 +20,7 @@ pub(super) enum Rejection {
     /// Only gRPC has a status for this.
     NoTime,
     KeyLimited,
+    KeyPaused,
     Busy,
     /// It was admitted, and then lost its lease.
     Interrupted,
@@ -32,6 +33,7 @@ impl Rejection {
                 Reason::TooLarge => Self::TooLarge,
                 Reason::NoTime if grpc => Self::NoTime,
                 Reason::TimedOut if grpc && deadline_first => Self::NoTime,
+                Reason::Paused if refusal.key_limited() => Self::KeyPaused,
                 _ if refusal.key_limited() => Self::KeyLimited,
                 _ => Self::Busy,
             },
@@ -48,6 +50,7 @@ impl Rejection {
             Self::TooLarge => "this request is more than the server takes on at once",
             Self::NoTime => "too little of the deadline is left to start this request",
             Self::KeyLimited => "too many of your requests are in progress; try again later",
+            Self::KeyPaused => "your requests are paused; try again later",
             Self::Busy => "the server cannot take this request now; try again later",
             Self::Interrupted => "the server had to stop this request before it was finished",
         }
@@ -57,7 +60,7 @@ impl Rejection {
         let (status, may_retry) = match self {
             Self::InvalidKey => (StatusCode::BAD_REQUEST, false),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, false),
-            Self::KeyLimited => (StatusCode::TOO_MANY_REQUESTS, true),
+            Self::KeyLimited | Self::KeyPaused => (StatusCode::TOO_MANY_REQUESTS, true),
             Self::NoTime | Self::Busy | Self::Interrupted => {
                 (StatusCode::SERVICE_UNAVAILABLE, true)
             }

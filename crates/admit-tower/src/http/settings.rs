@@ -44,7 +44,7 @@ impl<K> Settings<K> {
         let rejection = Rejection::of(&error, self.grpc, deadline_first);
         let mut response = match (error.refusal(), &self.on_refusal) {
             (Some(refusal), Some(respond)) => respond(refusal, head),
-            _ => self.respond(rejection),
+            (refusal, _) => self.respond(rejection, refusal.and_then(|it| it.retry_after())),
         };
         match error {
             Error::Refused(refusal) => _ = response.extensions_mut().insert(refusal),
@@ -56,12 +56,16 @@ impl<K> Settings<K> {
 
     /// The response to a request that lost its lease.
     pub(super) fn fail(&self, cause: Failure) -> Response<Bytes> {
-        let mut response = self.respond(Rejection::Interrupted);
+        let mut response = self.respond(Rejection::Interrupted, None);
         response.extensions_mut().insert(cause);
         response
     }
 
-    fn respond(&self, rejection: Rejection) -> Response<Bytes> {
-        if self.grpc { grpc::respond(rejection) } else { rejection.as_plain_text(self.retry_after) }
+    /// `retry_after` is what the gate knows, which goes before the layer's own guess.
+    fn respond(&self, rejection: Rejection, retry_after: Option<Duration>) -> Response<Bytes> {
+        match self.grpc {
+            true => grpc::respond(rejection, retry_after),
+            false => rejection.as_plain_text(retry_after.unwrap_or(self.retry_after)),
+        }
     }
 }

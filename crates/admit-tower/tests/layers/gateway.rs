@@ -4,10 +4,11 @@ use std::{net::SocketAddr, sync::Arc};
 
 use admit_testkit::Server;
 use axum::Router;
+use http::{HeaderMap, StatusCode};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Child,
-    sync::watch,
+    sync::{mpsc, watch},
     task::JoinSet,
 };
 
@@ -42,13 +43,8 @@ impl Vendor {
     }
 
     async fn replica(&self, options: &str) -> (Child, SocketAddr) {
-        let options = format!(
-            "--port=0 --vendor={} --limit=3 --per-tenant=2 --fallback=1 {options}",
-            self.address
-        );
-        let mut child = start_example("gateway", &Vec::from_iter(options.split_whitespace()));
-        let line = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await;
-        (child, line.unwrap().unwrap().rsplit(' ').next().unwrap().parse().unwrap())
+        start_replica(self.address, &format!("--limit=3 --per-tenant=2 --fallback=1 {options}"))
+            .await
     }
 
     /// Stalls, and sends four requests of each tenant to each replica. Returns how many reached the
@@ -73,6 +69,13 @@ impl Vendor {
         assert!(requests.join_all().await.iter().all(|&status| status == 200));
         (self.load.borrow().peak, refused)
     }
+}
+
+async fn start_replica(vendor: SocketAddr, options: &str) -> (Child, SocketAddr) {
+    let options = format!("--port=0 --vendor={vendor} {options}");
+    let mut child = start_example("gateway", &Vec::from_iter(options.split_whitespace()));
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await;
+    (child, line.unwrap().unwrap().rsplit(' ').next().unwrap().parse().unwrap())
 }
 
 async fn series(replica: SocketAddr, name: &str) -> u64 {
@@ -110,4 +113,49 @@ async fn two_replicas_share_the_limit_fall_back_while_redis_is_down_and_then_sha
         .await;
     }
     assert_eq!(vendor.flood(&[a, b], &["acme", "other"]).await.0, 3);
+}
+
+#[tokio::test]
+async fn a_tenant_with_one_request_does_not_wait_behind_the_backlog_of_another() {
+    let redis = Server::start();
+    for scope in [String::new(), format!("--redis={}", redis.url())] {
+        let ((arrived, mut arrivals), (open, opened)) =
+            (mpsc::unbounded_channel(), watch::channel(false));
+        let work = async move |headers: HeaderMap| {
+            arrived.send(headers["x-tenant"].clone()).unwrap();
+            drop(opened.clone().wait_for(|&open| open).await);
+        };
+        let vendor = serve(Router::new().fallback(work)).await;
+        let options = format!("--limit=1 --per-tenant=9 --wait-ms=600000 {scope}");
+        let (_child, replica) = start_replica(vendor, &options).await;
+        let mut requests = JoinSet::new();
+        requests.spawn(send(replica, "GET /work", "acme"));
+        arrivals.recv().await.unwrap();
+        for (ahead, tenant) in (0..).zip(["acme", "acme", "acme", "acme", "other"]) {
+            requests.spawn(send(replica, "GET /work", tenant));
+            until(async || series(replica, "admit_waiting").await == ahead + 1).await;
+        }
+        open.send_replace(true);
+        requests.join_all().await;
+        let order = Vec::from_iter(std::iter::from_fn(|| arrivals.try_recv().ok()));
+        assert!(order[..2].iter().any(|tenant| tenant == "other"), "{scope}: {order:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_429_from_the_vendor_pauses_every_replica() {
+    let (redis, refuse) =
+        (Server::start(), async || (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "200")]));
+    let (vendor, option) =
+        (serve(Router::new().fallback(refuse)).await, format!("--redis={}", redis.url()));
+    let ((_a, a), (_b, b)) =
+        (start_replica(vendor, &option).await, start_replica(vendor, &option).await);
+    let (_alone, alone) = start_replica(vendor, "").await;
+    for (first, second) in [(a, b), (alone, alone)] {
+        assert_eq!(send(first, "GET /work", "acme").await.status(), 429);
+        let response = send(second, "GET /work", "other").await;
+        assert_eq!(response.status(), 503);
+        let left: u64 = response.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+        assert!((100..=200).contains(&left), "{left}");
+    }
 }

@@ -242,3 +242,31 @@ async fn a_handler_takes_every_layers_permit_along_into_an_upgraded_connection()
     client.shutdown().await.unwrap();
     until(async || gates.each_ref().map(Gate::available) == [1, 1]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_is_answered_with_the_time_that_is_left() {
+    let gate: Gate<&str> = Gate::builder(2).per_key(2).build().unwrap();
+    let ask = async |timeout: Duration| {
+        let http = HttpLayer::keyed(gate.clone(), |_| "acme").timeout(timeout).layer(hello());
+        let grpc = admit_tower::GrpcLayer::keyed(gate.clone(), |_| "acme").timeout(timeout);
+        let request = || Request::new(Body::empty());
+        let (http, grpc) =
+            tokio::join!(http.oneshot(request()), grpc.layer(hello()).oneshot(request()));
+        let (http, grpc) = (http.unwrap(), grpc.unwrap());
+        let show = |headers: &HeaderMap, name: &str| {
+            headers.get(name).map_or("-", |text| text.to_str().unwrap()).to_owned()
+        };
+        let [code, pushback] =
+            ["grpc-status", "grpc-retry-pushback-ms"].map(|name| show(grpc.headers(), name));
+        let after = show(http.headers(), "retry-after");
+        format!("{} {after} {code} {pushback}", http.status().as_u16())
+    };
+    gate.pause_for(Duration::from_millis(30_500));
+    assert_eq!(ask(Duration::ZERO).await, "503 31 14 30500");
+    assert_eq!(ask(Duration::from_secs(10)).await, "503 21 14 20500");
+    gate.pause();
+    assert_eq!(ask(Duration::ZERO).await, "503 1 14 -");
+    gate.resume();
+    gate.pause_key_for("acme", Duration::from_secs(7));
+    assert_eq!(ask(Duration::ZERO).await, "429 7 8 7000");
+}
