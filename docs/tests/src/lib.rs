@@ -15,4 +15,6 @@ mod pages {
     mod cluster {}
     #[doc = include_str!("../../command.md")]
     mod command {}
+    #[doc = include_str!("../../settings.md")]
+    mod settings {}
 }

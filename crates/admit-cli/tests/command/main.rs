@@ -2,6 +2,7 @@
 
 mod containers;
 mod crashes;
+mod declaring;
 mod faults;
 mod hints;
 mod holding;
@@ -11,6 +12,7 @@ mod messages;
 mod nesting;
 mod operating;
 mod order;
+mod pausing;
 mod recipes;
 mod safety;
 mod slots;

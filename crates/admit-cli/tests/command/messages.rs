@@ -22,7 +22,7 @@ fn a_waiter_on_a_terminal_is_told_why_it_waits(site: &Site) {
     let mut light =
         reason("", "place 3 of 3 in the queue, 1 of 3 in use; a job of weight 3 is ahead");
     site.expect(0, "limit g 0");
-    light.read_until("; the gate is paused");
+    light.read_until("; the limit is 0");
 }
 
 fn limit_says_the_old_and_the_new_value_on_a_terminal_only(site: &Site) {

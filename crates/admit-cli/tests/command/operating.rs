@@ -6,25 +6,19 @@ use serde_json::json;
 
 use crate::support::{Site, expect, start, until};
 
-fn the_first_limit_stands_until_an_operator_changes_it(site: &Site) {
+fn a_job_creates_the_gate_and_an_operator_changes_it(site: &Site) {
     assert!(site.expect(125, "run g -- true").contains("--limit"));
     assert_eq!(
         site.expect(0, "run g -j 2 -- true") + &site.expect(0, "run g --limit 2 -- true"),
         ""
     );
-    let note = site.expect(0, "run g -j 5 -- true");
-    assert_eq!(
-        note,
-        "admit: g keeps its settings (limit: 2); to change them, run `admit limit g 5`\n"
-    );
-    assert!(site.expect(0, "run g --per-key 3 -- true").contains("`admit limit g --per-key 3`"));
 
     let (mut holder, _) = site.hold("g");
     site.expect(0, "limit g 0");
-    assert!(site.expect(75, "run g --no-wait -- true").contains("paused; `admit limit g N`"));
+    assert!(site.expect(75, "run g --no-wait -- true").contains("is 0; `admit limit g N`"));
     let mut waiter = site.queue("g", "true");
     assert_eq!(holder.finish(), Some(0));
-    assert!(site.expect(0, "status g").contains("0 of 0 in use, 1 waiting, paused"));
+    assert!(site.expect(0, "status g").contains("0 of 0 in use, 1 waiting\n"));
     site.expect(0, "limit g unlimited --per-key 3");
     assert_eq!(waiter.finish(), Some(0));
     assert_eq!((&site.status()["limit"], &site.status()["per_key"]), (&json!(null), &json!(3)));
@@ -76,8 +70,10 @@ fn status_shows_who_holds_and_who_waits(site: &Site) {
         "name": "g", "limit": 4, "per_key": null, "closed": false, "in_use": 3, "waiting": 1, "keys": 1,
         "admitted": 1, "queued": 1, "cancelled": 0,
         "format": 3, "fair": false, "max_waiting": null, "slots": [], "key_settings": [],
+        "slot_env": null, "key_by": "none", "paused": false, "paused_for_seconds": null, "unapplied": [],
         "refused": {
             "closed": 0, "too_large": 0, "no_time": 0, "full": 1, "key_full": 0, "queue_full": 0, "timed_out": 0,
+            "paused": 0,
         },
         "holders": [{"ticket": 1, "weight": 3, "key": "acme", "label": "export", "priority": "normal", "slots": []}],
         "waiters": [{"ticket": 2, "weight": 2, "key": null, "label": "sh", "priority": "normal", "slots": []}],
@@ -151,7 +147,7 @@ fn names_keys_and_labels_are_checked(site: &Site) {
 }
 
 crate::support::in_each_scope!(
-    the_first_limit_stands_until_an_operator_changes_it,
+    a_job_creates_the_gate_and_an_operator_changes_it,
     a_refused_job_never_starts,
     jobs_run_in_order_of_arrival,
     status_shows_who_holds_and_who_waits,

@@ -95,7 +95,10 @@ fn a_key_has_its_own_cap_until_it_is_reset(site: &Site) {
     site.expect(0, "key g b --limit unlimited");
     site.expect(0, "run g --key a --weight 3 -- true");
     assert!(site.expect(75, "run g --key a --weight 4 -- true").contains("the cap of its key"));
-    let expected = json!([{ "key": "a", "limit": 3, "share": 2 }, { "key": "b", "limit": "unlimited", "share": 1 }]);
+    let expected = json!([
+        { "key": "a", "limit": 3, "share": 2, "paused": false, "paused_for_seconds": null },
+        { "key": "b", "limit": "unlimited", "share": 1, "paused": false, "paused_for_seconds": null },
+    ]);
     assert_eq!(site.status()["key_settings"], expected);
     site.expect(0, "key g a --reset");
     assert_eq!(
@@ -115,7 +118,7 @@ fn sizes_are_read_and_shown(site: &Site) {
     assert!(site.expect(0, "status g").contains("15.5Gi of 64Gi in use"));
     assert!(
         site.expect(0, "run g -j 32G -- true")
-            .contains("keeps its settings (limit: 64Gi); to change them, run `admit limit g 32Gi`")
+            .contains("the limit is 64Gi and not the declared 32Gi, since an operator")
     );
     if site.redis.is_some() {
         return assert!(

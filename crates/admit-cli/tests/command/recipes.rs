@@ -13,6 +13,7 @@ use crate::support::{ADMIT, Site, expect, in_each_scope, is_root, start, until};
 
 const SHELL: &str = include_str!("../../../../docs/recipes-shell.md");
 const ORDER: &str = include_str!("../../../../docs/order.md");
+const SETTINGS: &str = include_str!("../../../../docs/settings.md");
 const OPERATIONS: &str = include_str!("../../../../docs/operations.md");
 
 in_each_scope!(
@@ -26,7 +27,9 @@ in_each_scope!(
     a_nested_job_holds_both_gates,
     a_follow_up_runs_after_its_job,
     the_context_manager_holds_a_permit,
-    the_examples_of_order_set_what_they_say
+    the_examples_of_order_set_what_they_say,
+    the_examples_of_settings_give_the_limits_that_they_say,
+    the_examples_of_pauses_pause_what_they_say
 );
 
 fn code(page: &'static str, heading: &str, language: &str) -> Vec<&'static str> {
@@ -87,8 +90,11 @@ fn a_cron_job_that_cannot_run_until_a_person_acts_is_reported(site: &Site) {
         assert!(expect(0, &mut shell(site, line)).contains("the gate is closed"));
         site.expect(0, "open backup");
         site.expect(0, "limit backup 0 --max-waiting 0");
-        assert!(expect(0, &mut shell(site, line)).contains("the gate is paused"));
+        assert!(expect(0, &mut shell(site, line)).contains("the limit is 0"));
         site.expect(0, "limit backup 1");
+        site.expect(0, "pause backup");
+        assert!(expect(0, &mut shell(site, line)).contains("the gate is paused"));
+        site.expect(0, "resume backup");
     }
 }
 
@@ -235,8 +241,33 @@ fn the_examples_of_order_set_what_they_say(site: &Site) {
     let vendor = status(site, "vendor");
     assert_eq!(
         json!([vendor["per_key"], vendor["fair"], vendor["max_waiting"], vendor["key_settings"]]),
-        json!([3, true, 500, [{ "key": "acme", "limit": 12, "share": 3 }]])
+        json!([3, true, 500, [
+            { "key": "acme", "limit": 12, "share": 3, "paused": false, "paused_for_seconds": null }
+        ]])
     );
+}
+
+fn the_examples_of_settings_give_the_limits_that_they_say(site: &Site) {
+    program(site, "sync", "true");
+    for line in code(SETTINGS, "Declare and override", "sh")[0].lines() {
+        expect(0, &mut shell(site, line));
+        let (_, limit) = line.rsplit_once(' ').unwrap();
+        assert_eq!(status(site, "vendor")["limit"].to_string(), limit, "{line}");
+    }
+}
+
+fn the_examples_of_pauses_pause_what_they_say(site: &Site) {
+    site.expect(0, "limit vendor 1");
+    let lines = code(SETTINGS, "Pause a gate or a key", "sh")[0].lines();
+    let states = lines.map(|line| {
+        expect(0, &mut shell(site, line));
+        let status = status(site, "vendor");
+        let has_end = status["paused_for_seconds"].is_number();
+        (status["paused"] == true, has_end, status["key_settings"][0]["paused"] == true)
+    });
+    let expected =
+        [(true, true, false), (true, false, false), (false, false, false), (false, false, true)];
+    assert_eq!(Vec::from_iter(states), expected);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::support::{Site, expect, in_each_scope, start};
 
 in_each_scope!(
     a_job_gets_the_first_free_names,
+    a_name_is_shared_only_when_no_other_is_free,
     a_variable_that_does_not_apply_is_not_inherited,
     a_new_list_leaves_holders_their_names,
     no_slot_is_out_twice_under_kills_and_changes_of_the_list
@@ -35,6 +36,16 @@ fn a_job_gets_the_first_free_names(site: &Site) {
     assert!(site.expect(0, "status g").contains("\n  slots: 0,1,$(x) y,3\n"));
 }
 
+fn a_name_is_shared_only_when_no_other_is_free(site: &Site) {
+    site.expect(0, "limit g --slots 0,0,1,1");
+    assert_eq!(expect(0, &mut site.script("g --weight 2", "echo $ADMIT_SLOTS")), "0,1\n");
+    let jobs = [(); 4].map(|()| {
+        let mut job = start(site.script("g", SHOW));
+        (job.line(), job)
+    });
+    assert_eq!(jobs.each_ref().map(|(slots, _)| slots), ["0", "1", "0", "1"]);
+}
+
 fn a_variable_that_does_not_apply_is_not_inherited(site: &Site) {
     let mut command = site.script("g -j1", "echo ${ADMIT_SLOTS-none} ${ADMIT_TOKEN-none}");
     let text = expect(0, command.env("ADMIT_SLOTS", "outer").env("ADMIT_TOKEN", "outer"));
@@ -53,7 +64,7 @@ fn a_new_list_leaves_holders_their_names(site: &Site) {
     let first = next("g --slots a,a,b --weight 2");
     site.expect(0, "limit g --slots c,a,b,d");
     let second = next("g --weight 2");
-    assert_eq!([first.0, second.0], ["a,a", "c,b"]);
+    assert_eq!([first.0, second.0], ["a,b", "c,d"]);
     for (words, limit) in [
         ("3", 3),
         ("--slots c,a,b,d", 3),
