@@ -151,6 +151,8 @@ impl<K: Key> Builder<K> {
     /// | `refused` | debug | `reason`, `key_limited` |
     /// | `resized` | info | `old`, `new` |
     /// | `adapted` | debug | `old`, `new` |
+    /// | `paused` | info | `of_key`, and `seconds` if it has an end |
+    /// | `resumed` | info | `of_key`; a pause that ends by itself gives no event |
     /// | `closed` | info | |
     #[cfg(feature = "tracing")]
     pub fn tracing(mut self) -> Self {
@@ -234,7 +236,7 @@ impl fmt::Display for ConfigError {
             ),
             Contradiction::AdaptiveFromZero => f.write_str(
                 "an adaptive gate cannot start at the limit 0; \
-                 start higher, and pause it with `set_limit(0)`",
+                 start higher, and stop it with `pause`",
             ),
             Contradiction::FloorAboveCeiling { floor, ceiling } => write!(
                 f,

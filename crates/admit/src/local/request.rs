@@ -145,7 +145,8 @@ impl<'a, K: Key> Request<'a, K> {
     ///
     /// # Errors
     ///
-    /// `Closed`, `TooLarge`, `NoTime`, `Full` or `KeyFull`; see [`Reason`](crate::Reason).
+    /// `Closed`, `TooLarge`, `NoTime`, `Paused`, `Full` or `KeyFull`; see
+    /// [`Reason`](crate::Reason).
     #[inline(always)]
     pub fn now(mut self) -> Result<Permit<'a>, Refusal> {
         self.take_now()

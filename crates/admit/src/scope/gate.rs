@@ -186,9 +186,9 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         self.change(Change { per_key: Some(cap), ..Change::default() })
     }
 
-    /// Gives one key a cap of its own, or with `None` takes that away. A cap of 0 pauses the key.
+    /// Gives one key a cap of its own, or with `None` takes that away. A cap of 0 admits nobody.
     ///
-    /// At most 1,024 keys have a cap or a share of their own.
+    /// At most 1,024 keys have a cap, a share or a pause of their own.
     pub fn set_key_limit(&self, key: impl Into<String>, cap: Option<usize>) -> M::Output<()> {
         self.change(Change::key_limit(key.into(), cap))
     }
@@ -223,7 +223,7 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
     /// A permit gets the names that are least in use, one for each of its units, and has them as
     /// `slots()`. A name that stands twice is given out twice.
     ///
-    /// A new list sets the limit to its length, unless the gate is paused. Holders keep the names
+    /// A new list sets the limit to its length, unless the limit is 0. Holders keep the names
     /// that they have. The same list again does nothing, and an empty one removes the names and
     /// leaves the limit.
     ///

@@ -247,6 +247,20 @@ async fn a_stall_makes_room_for_one_usual_request_and_a_pause_is_no_stall() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn those_whom_a_pause_keeps_out_are_no_sign_of_a_stall() {
+    let gate = adaptive(10);
+    gate.try_acquire().unwrap().record(Outcome::Success);
+    let _streams = gate.acquire().weight(10).now().unwrap();
+    assert_eq!(reason(gate.try_acquire()), Reason::Full);
+    gate.pause_for(Duration::from_secs(20));
+    for _ in 0..10 {
+        assert_eq!(reason(gate.acquire().timeout(Duration::ZERO).await), Reason::TimedOut);
+        assert_eq!(reason(gate.acquire().timeout(Duration::from_secs(2)).await), Reason::TimedOut);
+    }
+    assert_eq!((reason(gate.try_acquire()), gate.limit()), (Reason::Full, 10));
+}
+
+#[tokio::test(start_paused = true)]
 async fn setting_the_same_bound_again_does_not_put_off_the_end_of_a_stall() {
     let gate = adaptive(10);
     gate.try_acquire().unwrap().record(Outcome::Success);

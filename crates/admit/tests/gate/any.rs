@@ -55,6 +55,7 @@ fn refusals_and_failures_become_io_errors_that_keep_their_cause() {
         ResourceBusy,
         ResourceBusy,
         ResourceBusy,
+        ResourceBusy,
         TimedOut
     ]));
 

@@ -201,11 +201,11 @@ fn keys_hold_units_in_the_ratio_of_their_shares_and_one_alone_takes_all() {
 }
 
 #[test]
-fn a_key_keeps_its_turn_when_its_arrival_replaces_its_only_waiter() {
+fn an_arrival_does_not_inherit_the_turn_of_the_lower_priority_that_it_replaces() {
     let gate = Gate::builder(0).per_key(UNLIMITED).max_waiting(2).build().unwrap();
     let replaced = queue(gate.acquire_for("a").priority(Priority::Low));
     let (other, arrival) = (queue(gate.acquire_for("b")), queue(gate.acquire_for("a")));
     assert_eq!(reason(replaced.finish()), Reason::QueueFull);
     gate.set_limit(1);
-    assert!(arrival.is_woken() && !other.is_woken());
+    assert!(other.is_woken() && !arrival.is_woken());
 }

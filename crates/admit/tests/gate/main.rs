@@ -14,6 +14,7 @@ mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod order;
+mod pauses;
 mod resizing;
 mod shutdown;
 mod stress;

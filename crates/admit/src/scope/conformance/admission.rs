@@ -13,7 +13,7 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios![
     a_cancelled_waiter_lets_those_behind_it_in,
     a_grant_that_is_dropped_goes_to_the_next,
     a_shrink_ends_nobody_and_admits_nobody_until_the_rest_fit,
-    zero_is_a_pause_and_growth_admits_all_who_fit,
+    a_limit_of_zero_admits_nobody_and_growth_admits_all_who_fit,
     a_key_at_its_cap_holds_up_that_key_alone,
     the_cap_is_live,
     requests_with_no_time_to_wait_never_join_the_queue,
@@ -76,7 +76,7 @@ fn a_shrink_ends_nobody_and_admits_nobody_until_the_rest_fit(gate: &Subject) {
     assert!(wait(light).is_ok());
 }
 
-fn zero_is_a_pause_and_growth_admits_all_who_fit(gate: &Subject) {
+fn a_limit_of_zero_admits_nobody_and_growth_admits_all_who_fit(gate: &Subject) {
     ok(gate.set_limit(0));
     assert_eq!(refused(now(gate.weight(9))), (Reason::Full, false));
     let waiters = [5, 4, 1].map(|n| gate.queue(gate.weight(n)));

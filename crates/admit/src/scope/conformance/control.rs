@@ -10,6 +10,7 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios![
     a_status_lists_the_holders_and_the_queue,
     a_change_is_stored_whole_or_not_at_all,
     permits_get_the_first_free_slots_and_keep_them,
+    permits_get_the_names_that_are_least_in_use,
     a_full_queue_refuses_its_lowest_priority,
     a_fair_gate_serves_the_key_that_holds_least,
     an_evicted_waiter_fails_and_an_evicted_holder_is_told_or_stays,
@@ -44,7 +45,9 @@ fn a_change_is_stored_whole_or_not_at_all(gate: &Subject) {
     ok(gate.change(change));
     let above_slots = Change { limit: Some(3), fair: Some(false), ..Change::default() };
     assert_eq!(wait(gate.change(above_slots)).unwrap_err().kind(), FailureKind::Invalid);
-    assert_eq!(ok(gate.settings()), expected);
+    // A reading of the settings has no history, whose times would differ anyway.
+    let history = expected.history.clone();
+    assert_eq!(Settings { history, ..ok(gate.settings()) }, expected);
     ok(gate.open());
     assert!(now(gate.weight(1)).is_ok());
 }
@@ -57,6 +60,14 @@ fn permits_get_the_first_free_slots_and_keep_them(gate: &Subject) {
     ok(gate.set_slots(["z", "x", "y"]));
     drop(first);
     assert_eq!(wait(waiter).unwrap().slots(), ["z", "y"]);
+}
+
+fn permits_get_the_names_that_are_least_in_use(gate: &Subject) {
+    ok(gate.set_slots(["0", "0", "1", "1"]));
+    assert_eq!(now(gate.weight(2)).unwrap().slots(), ["0", "1"]);
+    gate.expect(0, 0);
+    let (first, second) = (now(gate.weight(1)).unwrap(), now(gate.weight(1)).unwrap());
+    assert_eq!([first.slots(), second.slots()], [["0"], ["1"]]);
 }
 
 fn a_full_queue_refuses_its_lowest_priority(gate: &Subject) {

@@ -12,12 +12,17 @@
 
 mod admission;
 mod control;
+mod declarations;
+mod pauses;
 mod subject;
+mod turns;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::subject::{Scenario, Subject, ok};
 use super::{Change, SharedGate, Store};
+
+const ADMISSION: [&[Scenario]; 3] = [admission::SCENARIOS, pauses::SCENARIOS, turns::SCENARIOS];
 
 /// Runs every scenario on this thread, each on a gate of its own.
 ///
@@ -28,19 +33,23 @@ use super::{Change, SharedGate, Store};
 ///
 /// If the store fails a scenario. The message names all that failed.
 pub fn check<S: Store>(create: impl FnMut(&str) -> S) {
-    run(&[admission::SCENARIOS, control::SCENARIOS].concat(), create);
+    run(
+        &[&ADMISSION[..], &[control::SCENARIOS, declarations::SCENARIOS]].concat().concat(),
+        create,
+    );
 }
 
 /// Runs the part of [`check`] that an in-process gate passes too: weights, order, keys, timeouts,
-/// cancellation and closing.
+/// cancellation, pauses, shares and closing.
 ///
-/// The store must read its counts, and change its limit, its cap for each key and its closed mark.
+/// The store must read its counts, and change its limit, its cap for each key, its keys' shares,
+/// its pauses and its closed mark. It must be fair once it is told to be.
 ///
 /// # Panics
 ///
 /// As `check`.
 pub fn check_admission<S: Store>(create: impl FnMut(&str) -> S) {
-    run(admission::SCENARIOS, create);
+    run(&ADMISSION.concat(), create);
 }
 
 fn run<S: Store>(scenarios: &[Scenario], mut create: impl FnMut(&str) -> S) {
