@@ -87,7 +87,7 @@ fn a_lazy_handle_checks_its_url_at_once_and_needs_no_server_until_it_is_used() {
 }
 
 #[test]
-fn a_builder_whose_settings_differ_from_the_stored_ones_gets_a_warning() {
+fn a_builder_whose_settings_are_not_in_force_gets_a_warning() {
     let server = Server::start();
     let warning = |builder: admit_redis::Builder| {
         builder.connect(server.url()).blocking().unwrap().warning().map(String::from)
@@ -96,10 +96,14 @@ fn a_builder_whose_settings_differ_from_the_stored_ones_gets_a_warning() {
         [builder(4, LONG).per_key(2), builder(4, LONG), ClusterGate::builder("g")].map(warning),
         [None, None, None]
     );
-    assert!(warning(builder(9, LONG)).unwrap().contains("stored limit of 4, not the builder's 9"));
+    let gate = connect(&server.url(), 4, LONG);
+    let _permit = gate.acquire().blocking().unwrap();
+    let text = warning(builder(9, LONG)).unwrap();
+    assert!(text.contains("limit is 4 and not the declared 9, until"), "{text}");
+    gate.set_per_key(1).blocking().unwrap();
+    let text = warning(builder(4, LONG).per_key(3)).unwrap();
     assert!(
-        warning(builder(4, LONG).per_key(3))
-            .unwrap()
-            .contains("cap for each key of 2, not the builder's 3")
+        text.contains("per_key is 1 and not the declared 3") && text.contains("reset"),
+        "{text}"
     );
 }

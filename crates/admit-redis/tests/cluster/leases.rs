@@ -134,7 +134,7 @@ fn the_leases_of_a_process_that_is_cut_off_all_end_before_anyone_is_refused() {
     let proxy = Proxy::new(&server);
     let gate = connect(&proxy.url(), 350, SHORT);
     let _permits: Vec<_> = (0..350).map(|_| gate.acquire().blocking().unwrap()).collect();
-    let (_waiter, other) = (queue(&gate, ClusterGate::acquire), connect(&server.url(), 1, LONG));
+    let (_waiter, other) = (queue(&gate, ClusterGate::acquire), connect(&server.url(), 350, LONG));
     proxy.all(Verdict::Cut);
     until(|| {
         let [seconds, _]: [u64; 2] = server.ask("TIME");

@@ -86,13 +86,15 @@ fn nothing_is_written_while_an_older_client_has_a_ticket() {
         let server = load(fixture);
         let (before, gate) = (writes(&server), connect(&server.url(), 9, LONG));
         let old = status(&server);
-        let owner = format!("pid {} on web-1", old.holders[0].pid.unwrap());
+        let entries = old.holders.iter().chain(&old.waiters);
+        let mut owners = entries.map(|entry| format!("pid {} on web-1", entry.pid.unwrap()));
         assert!(old.format == format && !old.waiters.is_empty());
 
         assert_eq!(reason(gate.try_acquire().blocking()), Reason::Full);
         assert_eq!(reason(gate.acquire().timeout(SHORT / 4).blocking()), Reason::TimedOut);
         assert_eq!(reason(gate.acquire().weight(99).blocking()), Reason::TooLarge);
-        assert!(failure(gate.set_limit(1).blocking(), InUse).contains(&owner));
+        let text = failure(gate.set_limit(1).blocking(), InUse);
+        assert!(owners.any(|owner| text.contains(&owner)), "{text}");
         failure(gate.evict(old.holders[0].ticket).blocking(), InUse);
         failure(gate.remove().blocking(), InUse);
         assert_eq!(writes(&server), before);

@@ -137,7 +137,7 @@ fn databases_and_sockets() {
     let server = Server::with("unixsocket socket");
     let by_socket =
         connect(&format!("unix://{}/socket{SKIP_WAIT}&db=3", server.dir().display()), 1, LONG);
-    hands_off(&by_socket, &connect(&(server.url() + "&db=3"), 9, LONG));
+    hands_off(&by_socket, &connect(&(server.url() + "&db=3"), 1, LONG));
     assert_eq!(server.ask::<usize>("DBSIZE"), 0);
 }
 
