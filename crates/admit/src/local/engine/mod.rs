@@ -6,6 +6,7 @@ mod quiet;
 mod resizing;
 mod state;
 mod timer;
+mod timer_slots;
 mod watched;
 
 use std::{borrow::Cow, sync::Arc, task::Waker};
@@ -69,7 +70,7 @@ impl Engine {
             adaptive,
             lent: false,
             posted: Posted::default(),
-            timers: timer::Timers::default(),
+            timers: timer_slots::Timers::default(),
         });
         let plain = keyring.is_none() && watch.is_none();
         let engine = Self {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::timer::Timers;
+use super::timer_slots::Timers;
 use crate::{
     adaptive::Adaptive,
     local::{keys::KeyTable, mailboxes::Posted},

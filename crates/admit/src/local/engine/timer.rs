@@ -10,39 +10,14 @@ use std::{
     time::Instant,
 };
 
-use super::{Engine, State};
-use crate::{
-    Clock,
-    time::{Timer, detached_timer},
-    util::sync::lock,
-};
-
-/// Guarded by the gate's lock. The second is for simulated time, which only tests have.
-#[derive(Default)]
-pub(super) struct Timers {
-    slots: [Option<Slot>; 2],
-    serial: u64,
-}
-
-struct Slot {
-    serial: u64,
-    end: Instant,
-    /// A timer may wake while it is first polled, so that happens outside the lock, between
-    /// reserving the slot and filling it.
-    timer: Option<Timer>,
-}
+use super::{Engine, State, timer_slots::Slot};
+use crate::{Clock, time::detached_timer, util::sync::lock};
 
 /// The waker of one timer.
 struct Ring {
     engine: Weak<Engine>,
     serial: u64,
     end: Instant,
-}
-
-impl Timers {
-    fn find(&mut self, serial: u64) -> Option<&mut Option<Slot>> {
-        self.slots.iter_mut().find(|slot| slot.as_ref().is_some_and(|slot| slot.serial == serial))
-    }
 }
 
 impl Engine {
