@@ -1,6 +1,6 @@
 //! Whatever happens to the bytes of a gate's files, the gate admits nobody too many.
 
-use std::fs;
+use std::{fs, io::Write, path::Path, time::Duration};
 
 use admit_host::{Error, FailureKind, HostGate, Reason};
 
@@ -15,26 +15,35 @@ fn damaged(whole: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
     })
 }
 
+/// Emptying the file first, as `fs::write` does, would make ext4 flush it to the disk each time.
+fn overwrite(path: &Path, bytes: &[u8]) {
+    let mut file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all(bytes).and_then(|()| file.set_len(bytes.len() as u64)).unwrap();
+}
+
 /// Damages `file` in every way, in a gate of four slots of which three are held. Each time it asks
-/// for more than there is. `may_fail` allows the gate to give nothing, and say that it is damaged.
+/// for more than there is. A looser declaration waits for the holders, and a key is paused.
+/// `may_fail` allows the gate to give nothing, and say that it is damaged.
 fn check(file: &str, may_fail: bool) {
     let dir = tempfile::tempdir().unwrap();
     let builder = HostGate::builder("g").dir(dir.path());
-    let gate = builder.slots(["a", "b", "c", "d"]).per_key(2).build().unwrap();
+    let gate = builder.clone().slots(["a", "b", "c", "d"]).per_key(2).build().unwrap();
     let _holders = [gate.acquire_for("acme").weight(2), gate.acquire().label("export")]
         .map(|request| request.now().unwrap());
+    builder.slots(["a", "b", "c", "d", "e"]).per_key(3).build().unwrap();
+    gate.pause_key_for("paused", Duration::from_secs(3600)).unwrap();
     let path = |name| gate.path().join(name);
     let whole =
         ["settings", "lock", "slots", file].map(|name| (name, fs::read(path(name)).unwrap()));
     let restore = || {
         for (name, bytes) in &whole {
-            fs::write(path(name), bytes).unwrap();
+            overwrite(&path(name), bytes);
         }
     };
     for (damage, bytes) in damaged(&whole[3].1) {
         let ask = |request: admit_host::Request| {
             restore();
-            fs::write(path(file), &bytes).unwrap();
+            overwrite(&path(file), &bytes);
             match request.now() {
                 Ok(permit) => Some(Ok(permit.slots().join(","))),
                 Err(Error::Refused(refusal)) => Some(Err(refusal.reason())),
@@ -46,6 +55,7 @@ fn check(file: &str, may_fail: bool) {
             (gate.acquire(), Ok("d".into())),
             (gate.acquire().weight(2), Err(Reason::Full)),
             (gate.acquire_for("acme"), Err(Reason::KeyFull)),
+            (gate.acquire_for("paused"), Err(Reason::Paused)),
         ] {
             let answer = ask(request);
             let is_right = answer.as_ref().map_or(may_fail, |answer| *answer == expected);

@@ -5,7 +5,7 @@ use std::{error::Error, io};
 use admit_host::HostGate;
 
 #[test]
-fn a_builder_whose_settings_differ_from_the_stored_ones_gets_a_warning() {
+fn a_builder_whose_declaration_is_not_in_force_gets_a_warning() {
     let dir = tempfile::tempdir().unwrap();
     let builder = || HostGate::builder("g").dir(dir.path());
     let warning =
@@ -14,11 +14,11 @@ fn a_builder_whose_settings_differ_from_the_stored_ones_gets_a_warning() {
         [builder().limit(4), builder().limit(4), builder()].map(warning),
         [None, None, None]
     );
+    builder().build().unwrap().set_limit(2).unwrap();
     assert_eq!(
         warning(builder().limit(9).per_key(1)).unwrap(),
-        "the gate \"g\" keeps its stored limit of 4, not the builder's 9 (to change it, call \
-         `set_limit`), and keeps its stored cap for each key of unlimited, not the builder's 1 \
-         (to change it, call `set_per_key`)"
+        "on the gate \"g\", limit is 2 and not the declared 9, since an operator has overridden \
+         it; `reset_settings` ends the override"
     );
 }
 

@@ -152,6 +152,22 @@ fn a_request_waits_for_the_older_clients_and_then_migrates_the_gate_whole() {
 }
 
 #[test]
+fn a_declaration_waits_for_the_older_clients_and_changes_nothing_until_a_reset() {
+    for fixture in IN_USE {
+        let (root, old, pipes) = open(fixture);
+        let (before, limit) = (contents(&old), old.limit().unwrap());
+        let gate = HostGate::builder("g").dir(root.path()).limit(1).build().unwrap();
+        assert!(gate.warning().unwrap().contains("overridden"));
+        assert_eq!(contents(&gate), before);
+        drop(pipes);
+        drop(gate.try_acquire().unwrap());
+        assert_eq!(gate.limit().unwrap(), limit);
+        gate.reset_settings().unwrap();
+        assert_eq!(gate.limit().unwrap(), 1);
+    }
+}
+
+#[test]
 fn an_older_gate_whose_clients_have_left_can_be_removed() {
     for fixture in WRITTEN {
         let (root, gate, _) = open(fixture);

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use admit_host::HostGate;
 use nix::{
     sys::{
         ptrace,
@@ -184,6 +185,55 @@ fn a_change_of_several_settings_may_die_at_any_step() {
     });
 }
 
+#[test]
+fn a_looser_declaration_may_die_at_any_step_and_never_applies_early() {
+    at_every_step(|step, site| {
+        let gate = site.gate(2);
+        let earlier = gate.try_acquire().unwrap();
+        let killed = kill_at(step, site.admit("run g -q -j5 -- true"));
+        let seen = gate.status().unwrap();
+        assert!(seen.stats.limit == 2 && (killed || seen.unapplied.len() == 1), "step {step}");
+        drop(earlier);
+        let limit = if seen.unapplied.is_empty() { 2 } else { 5 };
+        assert_eq!(gate.limit().unwrap(), limit, "step {step}");
+        killed
+    });
+}
+
+/// The victim evicts the one ticket that a looser declaration waits for. Its pipe stays open, so
+/// only a wake-up tells the waiter.
+#[test]
+fn whoever_ends_the_wait_of_a_declaration_may_die_at_any_step() {
+    at_every_step(|step, site| {
+        let earlier = site.gate(2).try_acquire().unwrap();
+        let gate = site.gate(3);
+        let _later = gate.try_acquire().unwrap();
+        let mut waiter = site.queue("g --weight 2", "true");
+        let killed = kill_at(step, site.admit("evict g 1 --force"));
+        if gate.path().join("1-1.held").exists() {
+            assert_eq!(gate.limit().unwrap(), 2, "step {step}");
+            drop(earlier);
+        }
+        assert!(within(PROMPTLY, || waiter.try_wait().unwrap().is_some()), "step {step}");
+        assert_eq!(waiter.finish(), Some(0), "step {step}");
+        killed
+    });
+}
+
+/// Once the holder has left, nobody visits the gate, so the waiter must have set its timer.
+#[test]
+fn whoever_pauses_a_gate_may_die_at_any_step() {
+    at_every_step(|step, site| {
+        let holder = site.gate(1).try_acquire().unwrap();
+        let mut waiter = site.queue("g", "true");
+        let killed = kill_at(step, site.admit("pause g --for 100ms"));
+        drop(holder);
+        assert!(within(PROMPTLY, || waiter.try_wait().unwrap().is_some()), "step {step}");
+        assert_eq!(waiter.finish(), Some(0), "step {step}");
+        killed
+    });
+}
+
 /// Copies a gate that an older command wrote, as it is once that command's jobs have been killed.
 fn plant_older_gate(site: &Site, fixture: &str) {
     let fixture = Path::new("../admit-host/tests").join(fixture);
@@ -204,7 +254,7 @@ fn a_migration_may_die_at_any_step() {
     for fixture in ["written-by-39c8937", "written-by-daf61e2"] {
         at_every_step(|step, site| {
             plant_older_gate(site, fixture);
-            let gate = site.gate(1);
+            let gate = HostGate::builder("g").dir(site.path("gates")).build().unwrap();
             let old = gate.status().unwrap();
             let killed = kill_at(step, site.admit("open g"));
             let seen = gate.status().unwrap();

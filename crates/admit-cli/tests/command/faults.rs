@@ -9,6 +9,7 @@ use std::{
 };
 
 use admit::Reason;
+use admit_host::HostGate;
 use nix::sys::{signal::Signal, stat::Mode};
 
 use crate::support::{ADMIT, Site, expect, in_own_mounts, is_running, start, until, within};
@@ -92,6 +93,89 @@ fn a_stopped_first_waiter_delays_the_others_only_until_the_backstop() {
     holder.kill_wrapper();
     holder.finish();
     until(|| second.try_wait().unwrap().is_some());
+}
+
+#[test]
+fn a_timed_pause_ends_on_time_although_the_first_waiters_are_killed_or_stopped() {
+    let site = Site::new();
+    let gate = site.gate(9);
+    let holder = gate.acquire().weight(9).now().unwrap();
+    let mut waiters = [(); 7].map(|()| site.queue("g", "true"));
+    gate.pause_for(Duration::from_secs(1)).unwrap();
+    drop(holder);
+    let [killed @ .., stopped, _, last] = &mut waiters;
+    for waiter in killed {
+        waiter.kill_wrapper();
+    }
+    // A glance takes no lock and wakes nobody.
+    until(|| gate.glance().unwrap().stats.cancelled == 4 || !gate.glance().unwrap().paused);
+    // With the lock held here, the waiter cannot be stopped while it has it.
+    let lock = fs::File::open(site.path("gates/g/lock")).unwrap();
+    let lock = nix::fcntl::Flock::lock(lock, nix::fcntl::FlockArg::LockExclusive).unwrap();
+    stopped.stop();
+    drop(lock);
+    assert!(within(PROMPTLY, || last.try_wait().unwrap().is_some()));
+    assert!(last.finish() == Some(0) && !gate.glance().unwrap().paused);
+}
+
+#[test]
+fn the_pause_of_a_key_ends_on_time_for_a_waiter_far_back_in_the_queue() {
+    let site = Site::new();
+    let gate = site.gate(1);
+    gate.pause_key("stays").unwrap();
+    let _ahead = [(); 5].map(|()| site.queue("g --key stays", "true"));
+    let holder = gate.try_acquire().unwrap();
+    let mut waiter = site.queue("g --key ends", "true");
+    gate.pause_key_for("ends", Duration::from_millis(500)).unwrap();
+    drop(holder);
+    assert!(within(PROMPTLY, || waiter.try_wait().unwrap().is_some()));
+    assert_eq!((waiter.finish(), gate.key_settings().unwrap().len()), (Some(0), 1));
+}
+
+#[test]
+fn waiters_do_not_poll_during_a_timed_pause() {
+    let site = Site::new();
+    let gate = site.gate(1);
+    gate.pause_for(Duration::from_secs(3600)).unwrap();
+    let _waiters = [(); 5].map(|()| site.queue("g", "true"));
+    // Every look at the gate changes this file.
+    let lock = || fs::read(site.path("gates/g/lock")).unwrap();
+    until(|| {
+        let before = lock();
+        !within(Duration::from_secs(1), || lock() != before)
+    });
+}
+
+#[test]
+fn a_declaration_applies_when_the_last_earlier_job_dies_with_nobody_to_notice() {
+    let reads: [fn(&Site, &HostGate) -> usize; 4] = [
+        |_, gate| gate.limit().unwrap(),
+        |_, gate| gate.glance().unwrap().stats.limit,
+        |_, gate| gate.status().unwrap().stats.limit,
+        |site, _| if site.gate(4).warning().is_none() { 4 } else { 1 },
+    ];
+    for read in reads {
+        let site = Site::new();
+        let (mut holder, job) = site.hold("g -j1");
+        let gate = site.gate(4);
+        holder.kill_wrapper();
+        assert_eq!(read(&site, &gate), 1);
+        holder.finish();
+        until(|| !is_running(job));
+        assert_eq!(read(&site, &gate), 4);
+    }
+}
+
+#[test]
+fn a_waiter_applies_a_declaration_when_the_last_earlier_job_dies() {
+    let site = Site::new();
+    let (mut holder, _) = site.hold("g -j2");
+    let _later = site.gate(3).try_acquire().unwrap();
+    let mut waiter = site.queue("g --weight 2", "true");
+    holder.kill_wrapper();
+    holder.finish();
+    assert!(within(PROMPTLY, || waiter.try_wait().unwrap().is_some()));
+    assert_eq!(waiter.finish(), Some(0));
 }
 
 #[test]
