@@ -323,9 +323,9 @@ fn lose_data(
 }
 
 /// Calls `test` with each story, which an operator interrupts, split at each step.
-fn at_each_step(test: impl Fn(&Server, (&[Step], &[Step]), bool)) {
-    let server = Server::start();
-    for story in stories() {
+fn at_each_step(test: impl Fn(&Server, (&[Step], &[Step]), bool) + Sync) {
+    let tell = |story: Vec<Step>| {
+        let server = Server::start();
         let (start, end) = story.split_at(story.len() / 2);
         let story = [start, &[Override(3), Pause], end, &[Resume, Reset]].concat();
         for at in 1..story.len() {
@@ -333,7 +333,12 @@ fn at_each_step(test: impl Fn(&Server, (&[Step], &[Step]), bool)) {
                 test(&server, story.split_at(at), newest_first);
             }
         }
-    }
+    };
+    thread::scope(|scope| {
+        for story in stories() {
+            scope.spawn(move || tell(story));
+        }
+    });
 }
 
 #[test]

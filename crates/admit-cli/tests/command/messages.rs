@@ -148,14 +148,18 @@ fn a_hint_acts_on_the_same_gate_and_shows_no_password() {
         for (code, words, hint) in [
             (0, "status", "run NAME --limit N"),
             (75, "run g -j0 --no-wait -- true", "limit g N"),
-            (75, "run g -j1 --no-wait -- true", "limit g 1"),
+            (0, "limit g 0", ""),
+            (75, "run g -j1 --no-wait -- true", "limit g --reset"),
+            (0, "pause g", ""),
+            (75, "run g --no-wait -- true", "resume g"),
             (125, "evict g 9", "status g"),
             (0, "drain g", "open g"),
             (75, "run g -- true", "open g"),
         ] {
             let text = expect(code, site.admit(flag).arg(value).args(words.split(' ')));
             assert!(
-                text.contains(&format!("`admit {hint} {shown}")) && !text.contains("s3cret"),
+                (hint.is_empty() || text.contains(&format!("`admit {hint} {shown}")))
+                    && !text.contains("s3cret"),
                 "{text}"
             );
         }

@@ -116,9 +116,10 @@ fn sizes_are_read_and_shown(site: &Site) {
         [64_u64 << 30, 31 << 29, 16_000_000_000]
     );
     assert!(site.expect(0, "status g").contains("15.5Gi of 64Gi in use"));
+    site.expect(0, "limit g 64G");
     assert!(
-        site.expect(0, "run g -j 32G -- true")
-            .contains("the limit is 64Gi and not the declared 32Gi, since an operator")
+        site.expect(0, "run g -j 96G -- true")
+            .contains("the limit is 64Gi and not the declared 96Gi, since an operator")
     );
     if site.redis.is_some() {
         return assert!(

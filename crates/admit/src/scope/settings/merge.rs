@@ -2,6 +2,12 @@
 
 use super::value::{ALL, Given, Settings};
 
+/// Whether `later` gives the value of `earlier` again, and was recorded only because the store had
+/// lost that. It is then no new declaration, whether the store or a handle has it.
+fn repeats(later: &Given, earlier: &Given) -> bool {
+    later.value == earlier.value && later.after < earlier.at && earlier.at < later.at
+}
+
 impl Settings {
     /// These stored settings, with whatever `known` has that the store has lost.
     ///
@@ -15,12 +21,11 @@ impl Settings {
             let (name, history) = (setting.name, &mut new.history);
             let mut has_lost = false;
             if let Some(lost) = known.history.declared.get(name) {
-                // A declaration that only repeats the lost one is no new declaration.
-                let is_later = history.declared.get(name).is_none_or(|stored| {
-                    let repeats = stored.value == lost.value && stored.after < lost.at;
-                    lost.at > stored.at || repeats && lost.at < stored.at
+                let stored = history.declared.get(name);
+                let stands = stored.is_none_or(|stored| {
+                    repeats(stored, lost) || lost.at > stored.at && !repeats(lost, stored)
                 });
-                if is_later {
+                if stands {
                     history.declared.insert(name.into(), lost.clone());
                     has_lost = true;
                 }
