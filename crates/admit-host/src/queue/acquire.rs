@@ -36,7 +36,7 @@ enum State {
 
 /// What the task waits for first.
 enum Pause {
-    Lock(Turn),
+    Lock(Box<Turn>),
     Sleep(Sleep),
 }
 
@@ -49,7 +49,7 @@ pub(crate) async fn acquire(mut waiter: Waiter) -> Result<Permit, Error> {
     let pause = match lock_now(&waiter.gate).map(|lock| waiter.step(lock)).transpose()? {
         Some(Step::Admitted(permit)) => return Ok(permit),
         Some(Step::Sleep(sleep)) => Pause::Sleep(sleep),
-        None => Pause::Lock(Turn::new(&waiter.gate, waiter.lock_timeout())),
+        None => Pause::Lock(Turn::new(&waiter.gate, waiter.lock_timeout()).into()),
     };
     Acquire(Some(Background::spawn(waiter, pause)?)).await
 }
@@ -118,7 +118,7 @@ async fn take_steps(state: &Mutex<State>, mut pause: Pause) {
 fn step(state: &mut State, lock: Option<Result<Lock, Failure>>) -> Option<Pause> {
     let State::Waiting(waiter) = state else { return None };
     let Some(lock) = lock.or_else(|| lock_now(&waiter.gate)) else {
-        return Some(Pause::Lock(Turn::new(&waiter.gate, waiter.lock_timeout())));
+        return Some(Pause::Lock(Turn::new(&waiter.gate, waiter.lock_timeout()).into()));
     };
     *state = State::Answered(match waiter.step(lock) {
         Ok(Step::Sleep(sleep)) => return Some(Pause::Sleep(sleep)),
