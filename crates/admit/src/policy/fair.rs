@@ -30,20 +30,31 @@ impl Turns {
     /// It is a multiple of every share up to 12, and within 2% of a multiple of any other.
     pub const ROUND: u64 = 55_440;
 
-    /// The turn of a key that begins to wait at `priority`.
+    /// The turn of a key that begins to wait at `priority`. `round` is [`Budget::round`] for its
+    /// waiter.
+    ///
+    /// [`Budget::round`]: crate::rate::Budget::round
     #[inline]
-    pub fn join(&mut self, priority: Priority, share: u32) -> Turn {
+    pub fn join(&mut self, priority: Priority, share: u32, round: Option<u64>) -> Turn {
         self.serial += 1;
-        let round = if share == 1 { Self::ROUND } else { Self::ROUND / u64::from(share) };
+        let round = round.unwrap_or(Self::ROUND);
+        let round = if share == 1 { round } else { round / u64::from(share) };
         Turn { due: self.times[priority as usize] + round, serial: self.serial }
     }
 
-    /// The next turn of a key, one of whose waiters is granted on `turn`.
+    /// The next turn of a key, one of whose waiters is granted on `turn`. `round` is for the key's
+    /// next waiter of that priority.
     #[inline]
-    pub fn serve(&mut self, priority: Priority, share: u32, turn: Turn) -> Turn {
+    pub fn serve(
+        &mut self,
+        priority: Priority,
+        share: u32,
+        turn: Turn,
+        round: Option<u64>,
+    ) -> Turn {
         let time = &mut self.times[priority as usize];
         *time = turn.due.max(*time);
-        self.join(priority, share)
+        self.join(priority, share, round)
     }
 }
 
@@ -72,6 +83,13 @@ impl Offer {
         Self { held: self.held.saturating_add(self.weight), ..*self }.rank()
     }
 
+    /// While a rate is [scarce](crate::rate::Budget::is_scarce), this ranks the keys, and nobody
+    /// challenges.
+    #[inline]
+    pub(crate) fn rank_by_turn(&self) -> (Reverse<Priority>, u128, Turn) {
+        (Reverse(self.priority), 0, self.turn)
+    }
+
     /// Where keys outnumber the units, a key that holds nothing always leads, whatever its share.
     /// So a key with a larger share goes first if its turn does, and a grant would take the leader
     /// past it.
@@ -89,4 +107,12 @@ impl Offer {
 fn load(held: usize, share: u32) -> u128 {
     let scaled = (held as u128) << 20;
     if share == 1 { scaled } else { scaled / u128::from(share) }
+}
+
+/// Whether the front waiter of a fair gate, which lacks only the gate's units, is pinned there.
+/// Otherwise each freed unit would go to a key that holds nothing, and a heavy request would
+/// starve.
+#[inline]
+pub(crate) fn stays_in_front(was_pinned: bool, free: usize) -> bool {
+    was_pinned || free > 0
 }

@@ -93,6 +93,16 @@ impl Store for AnyStore {
         self.0.evict(ticket, force, timeout).await
     }
 
+    async fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> Result<bool, Failure> {
+        self.0.settle_ticket(ticket, unit, cost, timeout).await
+    }
+
     async fn remove(&self, timeout: Timeout) -> Result<(), Failure> {
         self.0.remove(timeout).await
     }
@@ -107,6 +117,10 @@ impl Store for AnyStore {
 
     fn record(permit: &mut SharedPermit, outcome: Outcome) {
         permit.permit.record(outcome);
+    }
+
+    fn settle(permit: &SharedPermit, unit: &str, cost: u64) {
+        permit.settle(unit, cost);
     }
 
     fn slots(permit: &SharedPermit) -> &[String] {
@@ -172,6 +186,15 @@ impl SharedPermit {
         self.permit.slots()
     }
 
+    /// Replaces the estimate under the name `unit` with what the work really cost. The last call
+    /// stands.
+    ///
+    /// What it gives back leaves the charge, if that still counts. An excess is charged now, and
+    /// later requests wait for it. It never waits and is never refused.
+    pub fn settle(&self, unit: impl AsRef<str>, cost: u64) {
+        self.permit.settle(unit.as_ref(), cost);
+    }
+
     /// A fencing token, which rises with each admission, if the store gives one.
     pub fn token(&self) -> Option<u64> {
         self.permit.token()
@@ -231,6 +254,13 @@ trait DynStore: Any + Send + Sync {
     fn read(&self, detail: Detail, timeout: Timeout) -> Reply<'_, Status>;
     fn change(&self, change: Change, timeout: Timeout) -> Reply<'_, ()>;
     fn evict(&self, ticket: u64, force: bool, timeout: Timeout) -> Reply<'_, bool>;
+    fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> Reply<'_, bool>;
     fn remove(&self, timeout: Timeout) -> Reply<'_, ()>;
 }
 
@@ -239,6 +269,7 @@ trait DynPermit: Send + Sync {
     fn ticket(&self) -> Option<u64>;
     fn queued(&self) -> bool;
     fn record(&mut self, outcome: Outcome);
+    fn settle(&self, unit: &str, cost: u64);
     fn slots(&self) -> &[String];
     fn token(&self) -> Option<u64>;
     fn is_lost(&self) -> bool;
@@ -309,6 +340,16 @@ impl<S: Store> DynStore for Erased<S> {
         Box::pin(self.0.evict(ticket, force, timeout))
     }
 
+    fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> Reply<'_, bool> {
+        Box::pin(self.0.settle_ticket(ticket, unit, cost, timeout))
+    }
+
     fn remove(&self, timeout: Timeout) -> Reply<'_, ()> {
         Box::pin(self.0.remove(timeout))
     }
@@ -329,6 +370,10 @@ impl<S: Store> DynPermit for ErasedPermit<S> {
 
     fn record(&mut self, outcome: Outcome) {
         S::record(&mut self.0, outcome);
+    }
+
+    fn settle(&self, unit: &str, cost: u64) {
+        S::settle(&self.0, unit, cost);
     }
 
     fn slots(&self) -> &[String] {

@@ -73,6 +73,15 @@ macro_rules! settings_methods {
             self
         }
 
+        /// Declares a rate, and creates the gate with it if there is none. A builder that has rates
+        /// declares that they are all: one that the last declaration had, and this one lacks, is
+        /// removed.
+        pub fn rate(mut self, rate: $crate::Rate) -> Self {
+            self.$field.rates.get_or_insert_default().push(rate);
+            self.$field.is_declaration = true;
+            self
+        }
+
         /// Replaces all the settings of this builder. Unless they are a declaration, they are used
         /// only to create the gate.
         pub fn settings(mut self, settings: $crate::scope::Change) -> Self {

@@ -137,6 +137,12 @@ impl Failure {
     }
 }
 
+impl From<crate::RateError> for Failure {
+    fn from(error: crate::RateError) -> Self {
+        Self::new(FailureKind::Invalid, error.to_string())
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)

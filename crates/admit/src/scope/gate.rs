@@ -138,6 +138,11 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
         self.reading(Detail::Settings, |status| status.key_settings)
     }
 
+    /// The rates in force, each with what is used of it now.
+    pub fn rates(&self) -> M::Output<Vec<crate::RateUsage>> {
+        self.reading(Detail::Counts, |status| status.rates)
+    }
+
     /// Waits until the gate is closed and nothing is held. It does not close the gate.
     pub fn drained(&self) -> Drain {
         let store = Arc::clone(&self.store);
@@ -234,6 +239,22 @@ impl<S: Store, M: Mode> StoreGate<S, M> {
     pub fn set_slots(&self, slots: impl IntoIterator<Item: Into<String>>) -> M::Output<()> {
         let slots = slots.into_iter().map(Into::into).collect();
         self.change(Change { slots: Some(slots), ..Change::default() })
+    }
+
+    /// Replaces all the rates. What has been spent of a rate goes on counting against one that
+    /// [replaces](crate::Rate::replaces) it. A waiter that could never meet them is refused.
+    pub fn set_rates(&self, rates: impl IntoIterator<Item = crate::Rate>) -> M::Output<()> {
+        self.change(Change { rates: Some(rates.into_iter().collect()), ..Change::default() })
+    }
+
+    /// Replaces a cost of the holder with this number, as its permit's `settle` does, and returns
+    /// whether there is such a holder.
+    pub fn settle(&self, ticket: u64, unit: impl Into<String>, cost: u64) -> M::Output<bool> {
+        let unit = unit.into().to_ascii_lowercase();
+        self.call(async move |store, timeout| {
+            crate::rate::Costs::from_iter([(&unit, cost)]).check()?;
+            store.settle_ticket(ticket, unit, cost, timeout).await
+        })
     }
 
     /// Ends every override that has a declaration on record, so that the declared value applies.
@@ -364,6 +385,16 @@ impl<S: Store, M: Mode> Store for StoreGate<S, M> {
         self.store.evict(ticket, force, timeout).await
     }
 
+    async fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> Result<bool, Failure> {
+        self.store.settle_ticket(ticket, unit, cost, timeout).await
+    }
+
     async fn remove(&self, timeout: Timeout) -> Result<(), Failure> {
         self.store.remove(timeout).await
     }
@@ -378,6 +409,10 @@ impl<S: Store, M: Mode> Store for StoreGate<S, M> {
 
     fn record(permit: &mut S::Permit, outcome: Outcome) {
         S::record(permit, outcome);
+    }
+
+    fn settle(permit: &S::Permit, unit: &str, cost: u64) {
+        S::settle(permit, unit, cost);
     }
 
     fn slots(permit: &S::Permit) -> &[String] {

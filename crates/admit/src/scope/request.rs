@@ -38,6 +38,11 @@ impl<S: Store, M: Mode> Request<S, M> {
         self.with(|terms| terms.weight = weight.max(1))
     }
 
+    /// What the request is estimated to cost, for the gate's [rates](crate::Rate) of that unit.
+    pub fn cost(self, unit: impl AsRef<str>, cost: u64) -> Self {
+        self.with(|terms| terms.costs.set(unit.as_ref(), cost))
+    }
+
     /// The rank in the queue. A higher priority is served first, and is the last to be refused by a
     /// full queue.
     pub fn priority(self, priority: Priority) -> Self {

@@ -6,6 +6,7 @@ use super::{KeyBy, Settings, Unapplied, text::printable};
 use crate::{
     KeySettings, Priority, Stats,
     policy::Ticket,
+    rate::{Budget, RateUsage},
     vocabulary::{KeyRule, PausedUntil},
 };
 
@@ -54,6 +55,8 @@ pub struct Status {
         serde(with = "crate::vocabulary::serde_forms::optional_seconds")
     )]
     pub paused_for: Option<Duration>,
+    /// The rates, each with what is used of it.
+    pub rates: Vec<RateUsage>,
     /// The settings whose values in force are not the declared ones.
     pub unapplied: Vec<Unapplied>,
     /// The keys that have a cap, a share or a pause of their own, sorted by key.
@@ -93,6 +96,10 @@ pub struct Entry {
         serde(rename = "age_seconds", with = "crate::vocabulary::serde_forms::seconds")
     )]
     pub age: Duration,
+    /// For a waiter that a rate has no room for, which of the status's `rates` that is, and for how
+    /// long. A store need fill it in only for the first 200 waiters.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub rate_wait: Option<(usize, Option<Duration>)>,
     /// The ticket of the holder whose job made this request.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub parent: Option<u64>,
@@ -106,7 +113,7 @@ impl Default for Status {
 
 /// For a store that makes a status.
 impl Status {
-    /// A status that has these settings at the time `now`, and nobody in it.
+    /// A status that has these settings at the time `now`, with nobody in it and nothing spent.
     pub fn new(settings: &Settings, format: u32, now: u64) -> Self {
         let mut stats = Stats::default();
         stats.limit = settings.limit;
@@ -123,6 +130,7 @@ impl Status {
             key_by: settings.key_by,
             paused: settings.paused_until.is_paused(now),
             paused_for: settings.paused_until.left(now),
+            rates: Budget::default().usage(&settings.rates, now),
             unapplied: settings.unapplied(),
             key_settings: keys.filter_map(|(key, rule)| rule.of(key.clone(), now)).collect(),
             holders: Vec::new(),
@@ -152,6 +160,7 @@ impl Status {
             key_by: self.key_by,
             paused_until: until(self.paused, self.paused_for),
             keys: self.key_settings.iter().map(|own| (own.key.clone(), rule(own))).collect(),
+            rates: self.rates.iter().map(RateUsage::rate).collect(),
             history: Default::default(),
         }
     }

@@ -111,12 +111,24 @@ pub trait Store: Send + Sync + 'static {
         async { Err(unsupported("evict a ticket")) }
     }
 
+    /// Does what [`settle`](Self::settle) does, for the holder with this number, which may be
+    /// another process. Returns whether there is such a holder.
+    fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> impl Future<Output = Result<bool, Failure>> + Send {
+        async { Err(unsupported("settle a cost")) }
+    }
+
     /// Deletes the gate, or fails with `InUse` if it has a holder or a waiter.
     fn remove(&self, timeout: Timeout) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Err(unsupported("remove a gate")) }
     }
 
-    /// Whether the futures of those four calls, and of [`release`](Self::release), may block the
+    /// Whether the futures of those five calls, and of [`release`](Self::release), may block the
     /// thread that polls them. If so, they get a thread of their own when they are awaited.
     fn may_block(&self) -> bool {
         false
@@ -164,6 +176,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Tells the store how the permit's work went, if it adapts its limit.
     fn record(permit: &mut Self::Permit, outcome: Outcome) {}
+
+    /// Replaces the permit's cost under the name `unit`, as
+    /// [`Receipt::settle`](crate::rate::Receipt::settle) says. It must not block, and must take
+    /// effect before the permit's release does.
+    fn settle(permit: &Self::Permit, unit: &str, cost: u64) {}
 
     /// The names of the permit's units, if the store has names for them.
     fn slots(permit: &Self::Permit) -> &[String] {

@@ -31,6 +31,8 @@ pub struct Terms {
     pub key: Option<String>,
     /// What the permit is for, to show to operators.
     pub label: Option<String>,
+    /// What it costs, for the gate's rates.
+    pub costs: crate::rate::Costs,
     /// The rank in the queue.
     pub priority: Priority,
     /// The longest wait, after which the request is refused with `TimedOut`.
@@ -55,6 +57,7 @@ impl Default for Terms {
             weight: 1,
             key: None,
             label: None,
+            costs: crate::rate::Costs::new(),
             priority: Priority::Normal,
             timeout: None,
             deadline: None,
@@ -84,8 +87,9 @@ impl Terms {
         Self { key: Some(key), ..Self::default() }
     }
 
-    /// Checks that the key and the label can be stored.
+    /// Checks that the key, the label and the costs can be stored.
     pub fn check(&self) -> Result<(), Failure> {
+        self.costs.check()?;
         check_text("key", self.key.as_deref().unwrap_or_default(), MAX_KEY)?;
         check_text("label", self.label.as_deref().unwrap_or_default(), MAX_LABEL)
     }

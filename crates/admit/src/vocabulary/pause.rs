@@ -2,15 +2,15 @@
 
 use std::{fmt, time::Duration};
 
-/// When a pause ends, in milliseconds of the clock that its gate follows.
+/// When a pause ends, in microseconds of the clock that its gate follows.
 ///
 /// ```
 /// use std::time::Duration;
 /// use admit::scope::PausedUntil;
 ///
 /// let until = PausedUntil::NOT_PAUSED.extended(1000, Duration::from_secs(2));
-/// assert_eq!(until.left(2500), Some(Duration::from_millis(500)));
-/// assert!(!until.is_paused(3000));
+/// assert_eq!(until.left(1_501_000), Some(Duration::from_millis(500)));
+/// assert!(!until.is_paused(2_001_000));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PausedUntil(pub u64);
@@ -24,7 +24,7 @@ impl PausedUntil {
     /// The later of this end, and that of a pause of `length` which starts `now`.
     #[must_use]
     pub fn extended(self, now: u64, length: Duration) -> Self {
-        let end = u128::from(now) + length.as_nanos().div_ceil(1_000_000);
+        let end = u128::from(now) + length.as_nanos().div_ceil(1000);
         let end = Self(end.min(Self::FOR_EVER.0.into()) as u64);
         if length.is_zero() { self } else { self.max(end) }
     }
@@ -37,7 +37,7 @@ impl PausedUntil {
 
     /// How much is left of the pause, if it lasts and has an end.
     pub fn left(self, now: u64) -> Option<Duration> {
-        (self.is_paused(now) && self < Self::FOR_EVER).then(|| Duration::from_millis(self.0 - now))
+        (self.is_paused(now) && self < Self::FOR_EVER).then(|| Duration::from_micros(self.0 - now))
     }
 }
 

@@ -19,8 +19,8 @@ use std::{error::Error, fmt, io, num::NonZeroU32, time::Duration};
 pub enum Reason {
     /// The gate is closed.
     Closed,
-    /// The weight is above the limit or the key's cap, so waiting cannot help. An adaptive gate
-    /// judges this by its [bound](crate::Builder::adaptive).
+    /// The weight is above the limit or the key's cap, or a cost is above a rate's amount, so
+    /// waiting cannot help. An adaptive gate judges this by its [bound](crate::Builder::adaptive).
     TooLarge,
     /// The deadline has passed, or less than `min_remaining` is left of it.
     NoTime,
@@ -35,6 +35,11 @@ pub enum Reason {
     TimedOut,
     /// The gate or the key is paused. Only a request that does not wait gets this.
     Paused,
+    /// A rate of the gate or of the key has no room now, for this request or for a waiter ahead of
+    /// it. Only a request that does not wait gets this.
+    RateLimited,
+    /// The gate has a rate of a cost, and the request gave no cost under that name.
+    CostMissing,
 }
 
 impl Reason {
@@ -42,8 +47,10 @@ impl Reason {
     pub const ALL: &'static [Self] = &[
         Self::Closed,
         Self::TooLarge,
+        Self::CostMissing,
         Self::NoTime,
         Self::Paused,
+        Self::RateLimited,
         Self::Full,
         Self::KeyFull,
         Self::QueueFull,
@@ -61,6 +68,8 @@ impl Reason {
             Self::QueueFull => "queue_full",
             Self::TimedOut => "timed_out",
             Self::Paused => "paused",
+            Self::RateLimited => "rate_limited",
+            Self::CostMissing => "cost_missing",
         }
     }
 }
@@ -87,6 +96,9 @@ pub struct Refusal {
     reason: Reason,
     queued: bool,
     key_limited: bool,
+    /// Whether it is `TooLarge` for a cost, and not for its weight.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "std::ops::Not::not"))]
+    cost_too_large: bool,
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
     retry_after_ms: Option<NonZeroU32>,
 }
@@ -98,6 +110,7 @@ impl Refusal {
             reason,
             queued,
             key_limited: matches!(reason, Reason::KeyFull),
+            cost_too_large: false,
             retry_after_ms: None,
         }
     }
@@ -108,17 +121,30 @@ impl Refusal {
         Self { key_limited, ..self }
     }
 
-    /// Sets what [`retry_after`](Self::retry_after) returns, rounded up to a millisecond.
+    /// Makes the refusal for a cost above the amount of one of the gate's rates, or of the key's.
+    pub const fn cost_too_large(queued: bool, key_limited: bool) -> Self {
+        Self { cost_too_large: true, key_limited, ..Self::new(Reason::TooLarge, queued) }
+    }
+
+    /// Sets what [`queued`](Self::queued) returns.
+    #[must_use]
+    pub const fn with_queued(self, queued: bool) -> Self {
+        Self { queued, ..self }
+    }
+
+    /// Sets what [`retry_after`](Self::retry_after) returns, rounded up to a millisecond. It is
+    /// never zero.
     #[must_use]
     pub fn with_retry_after(self, wait: Option<Duration>) -> Self {
         let millis =
-            |wait: Duration| wait.as_nanos().div_ceil(1_000_000).min(u32::MAX.into()) as u32;
+            |wait: Duration| wait.as_nanos().div_ceil(1_000_000).clamp(1, u32::MAX.into()) as u32;
         Self { retry_after_ms: wait.map(millis).and_then(NonZeroU32::new), ..self }
     }
 
-    /// How long until asking again may help, if the gate knows. For [`Paused`](Reason::Paused) and
-    /// [`TimedOut`](Reason::TimedOut), that is what is left of a pause that has an end. It is 49
-    /// days at most.
+    /// How long until asking again may help, if the gate knows. For [`Paused`](Reason::Paused),
+    /// [`RateLimited`](Reason::RateLimited) and [`TimedOut`](Reason::TimedOut), that is the time
+    /// until its pauses have ended and its rates have room, other waiters aside. It is 49 days at
+    /// most.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after_ms.map(|millis| Duration::from_millis(millis.get().into()))
     }
@@ -133,8 +159,8 @@ impl Refusal {
         self.queued
     }
 
-    /// Whether the cap or the pause of the request's own key stood in its way, so that room in the
-    /// gate would not have helped. It tells "you send too much" from "we are busy".
+    /// Whether the cap, the pause or a rate of the request's own key stood in its way, so that room
+    /// in the gate would not have helped. It tells "you send too much" from "we are busy".
     pub const fn key_limited(&self) -> bool {
         self.key_limited
     }
@@ -155,6 +181,14 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match (self.reason, self.key_limited) {
             (Reason::Closed, _) => "the gate is closed and admits no more work",
+            (Reason::TooLarge, _) if self.cost_too_large => {
+                "a cost is above the whole amount of a rate; ask for less or raise the rate"
+            }
+            (Reason::CostMissing, _) => {
+                "the gate has a rate of a cost that the request did not give; give it, or check its name"
+            }
+            (Reason::RateLimited, false) => "a rate of the gate is used up; wait for a permit or try again later",
+            (Reason::RateLimited, true) => "a rate of the key is used up; wait for a permit or try again later",
             (Reason::TooLarge, false) => {
                 "the weight is above the gate's limit; ask for less or raise the limit"
             }
@@ -183,12 +217,14 @@ impl From<Refusal> for io::Error {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal.reason {
             Reason::Closed => io::ErrorKind::ConnectionRefused,
-            Reason::TooLarge => io::ErrorKind::InvalidInput,
+            Reason::TooLarge | Reason::CostMissing => io::ErrorKind::InvalidInput,
             Reason::NoTime | Reason::TimedOut => io::ErrorKind::TimedOut,
             // Not `WouldBlock`, which async code takes as a promise that it will be woken.
-            Reason::Full | Reason::KeyFull | Reason::QueueFull | Reason::Paused => {
-                io::ErrorKind::ResourceBusy
-            }
+            Reason::Full
+            | Reason::KeyFull
+            | Reason::QueueFull
+            | Reason::Paused
+            | Reason::RateLimited => io::ErrorKind::ResourceBusy,
         };
         Self::new(kind, refusal)
     }

@@ -1,12 +1,13 @@
 //! A change of settings, and what it makes of them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     origin::Cause,
-    value::{ALL, KeyBy, Setting, Settings},
+    value::{FIXED, KeyBy, NO_RATE, Setting, Settings},
 };
 use crate::{
+    Rate,
     scope::{
         Failure, FailureKind,
         slots::check_slots,
@@ -37,6 +38,12 @@ pub struct Change {
     /// An empty name removes the variable.
     pub slot_env: Option<String>,
     pub key_by: Option<KeyBy>,
+    /// All the rates. Any other is removed, or for a declaration any other that was declared.
+    pub rates: Option<Vec<Rate>>,
+    /// Rates to add, or to [replace](Rate::replaces) others with.
+    pub more_rates: Vec<Rate>,
+    /// The rates to remove: those of a unit or of admissions, and that are for each key or not.
+    pub fewer_rates: Vec<(Option<String>, bool)>,
     pub pause: Option<Pause>,
     pub key: Option<KeyChange>,
 }
@@ -90,13 +97,15 @@ impl Change {
 
     /// Checks that its texts can be stored.
     pub fn check(&self) -> Result<(), Failure> {
+        Rate::check_all(self.rates.as_deref().unwrap_or_default())?;
+        Rate::check_all(&self.more_rates)?;
         check_slots(self.slots.as_deref().unwrap_or_default())?;
         check_text("variable", self.slot_env.as_deref().unwrap_or_default(), MAX_KEY)?;
         check_text("key", self.key.as_ref().map_or("", |change| &change.key), MAX_KEY)
     }
 
     /// The values that it gives, as the table of settings writes them.
-    fn values(&self, old: &Settings, now: u64) -> Vec<(&'static Setting, String)> {
+    fn values(&self, old: &Settings, now: u64) -> Vec<(Setting, String)> {
         // A new list of slots sets the limit too, but an operator's does not end a limit of 0.
         let sets_limit = |slots: &&Vec<String>| {
             !slots.is_empty() && (self.is_declaration || **slots != old.slots && old.limit > 0)
@@ -105,7 +114,7 @@ impl Change {
         let pause = self.pause.map(|pause| (pause, pause.applied_to(old.paused_until, now)));
         let pause =
             pause.filter(|&(pause, until)| pause == Pause::Resume || until != old.paused_until);
-        let values: [_; ALL.len()] = [
+        let values: [_; FIXED.len()] = [
             limit.map(show_bound),
             self.per_key.map(show_bound),
             self.closed.map(|closed| closed.to_string()),
@@ -116,7 +125,26 @@ impl Change {
             self.key_by.map(|by| by.as_str().into()),
             pause.map(|(_, until)| until.to_string()),
         ];
-        ALL.iter().zip(values).filter_map(|(setting, value)| Some((setting, value?))).collect()
+        let fixed =
+            FIXED.iter().zip(values).filter_map(|(setting, value)| Some((setting.clone(), value?)));
+        fixed.chain(self.rate_values(old)).collect()
+    }
+
+    fn rate_values(&self, old: &Settings) -> impl Iterator<Item = (Setting, String)> {
+        let is_removed = |setting: &Setting| {
+            let is_named = |rate: Rate| {
+                self.fewer_rates.contains(&(rate.unit().map(String::from), rate.is_per_key()))
+            };
+            let was_given =
+                !self.is_declaration || old.history.declared.contains_key(&*setting.name);
+            Rate::from_setting(&setting.name, "0 0 0").is_some_and(is_named)
+                || self.rates.is_some() && was_given
+        };
+        let removed = old.all().into_iter().filter(Setting::is_rate).filter(is_removed);
+        let mut values =
+            BTreeMap::from_iter(removed.map(|setting| (setting.name.into(), NO_RATE.into())));
+        values.extend(self.rates.iter().flatten().chain(&self.more_rates).map(Rate::to_setting));
+        values.into_iter().map(|(name, value)| (Setting::of_rate(name), value))
     }
 }
 
@@ -132,7 +160,9 @@ impl Settings {
     pub fn initial(asked: &Change, now: u64) -> Result<Option<Self>, Failure> {
         let mut settings = Self::default().changed(asked, now)?;
         settings.history.created = settings.history.changed;
-        Ok((asked.limit.is_some() || !settings.slots.is_empty()).then_some(settings))
+        let has_bound =
+            asked.limit.is_some() || !(settings.slots.is_empty() && settings.rates.is_empty());
+        Ok(has_bound.then_some(settings))
     }
 
     /// What these settings become at the time `now`. If they are equal, nothing need be stored.
@@ -144,9 +174,9 @@ impl Settings {
         }
         for (setting, value) in change.values(self, now) {
             // Nobody declares a pause or a close.
-            match change.is_declaration && !["closed", "paused_until"].contains(&setting.name) {
-                true => new.declare(setting, value, at),
-                false => new.set_override(setting, value, at),
+            match change.is_declaration && !["closed", "paused_until"].contains(&&*setting.name) {
+                true => new.declare(&setting, value, at),
+                false => new.set_override(&setting, value, at),
             }
         }
         // A declared limit may be above the slots of an operator, but not above its own.
@@ -162,6 +192,7 @@ impl Settings {
             return Err(Failure::new(FailureKind::Invalid, message));
         }
         new.fit_limit_to_slots();
+        Rate::check_all(&new.rates)?;
         if let Some(key) = &change.key {
             new.change_key(key, now)?;
         }
@@ -209,7 +240,9 @@ impl Settings {
     pub fn warning(&self, name: &str, asked: &Change, reset: &str) -> Option<String> {
         let values = asked.is_declaration.then(|| asked.values(self, 0))?;
         let mut unapplied = self.unapplied();
-        unapplied.retain(|one| values.iter().any(|(setting, _)| setting.name == one.setting));
+        unapplied.retain(|one| {
+            values.iter().any(|(setting, _)| setting.name.split(' ').next() == Some(&one.setting))
+        });
         let remedy = match unapplied.iter().any(|one| one.cause == Cause::Overridden) {
             true => format!("; {reset} ends the override"),
             false => String::new(),

@@ -6,7 +6,7 @@
 
 use std::fmt::Write;
 
-use super::value::{ALL, Given, Settings, read_bound};
+use super::value::{FIXED, Given, Setting, Settings, read_bound};
 use crate::{
     scope::text::show_bound,
     vocabulary::{KeyRule, PausedUntil},
@@ -24,8 +24,9 @@ impl Settings {
     /// ```
     pub fn encode(&self) -> String {
         let (mut text, history) = (String::new(), &self.history);
-        for setting in &ALL {
-            let _ = writeln!(text, "{}\t{}", setting.name, (setting.get)(self));
+        let rates = self.rates.iter().map(|rate| Setting::of_rate(rate.to_setting().0));
+        for setting in FIXED.iter().cloned().chain(rates) {
+            let _ = writeln!(text, "{}\t{}", setting.name, setting.get(self));
         }
         for (key, KeyRule { limit, share, paused_until }) in &self.keys {
             let limit = limit.map_or("-".into(), show_bound);
@@ -54,7 +55,7 @@ impl Settings {
         for line in text.strip_suffix('\n')?.split('\n') {
             settings.decode_line(&Vec::from_iter(line.split('\t')))?;
         }
-        Some(settings)
+        (settings.rates.len() <= crate::rate::MAX_RATES).then_some(settings)
     }
 
     fn decode_line(&mut self, words: &[&str]) -> Option<()> {
@@ -70,7 +71,7 @@ impl Settings {
                     self.keys.insert(key.into(), rule);
                 }
                 ["cleared", key] => _ = history.cleared.insert(key.into()),
-                [name, value] => (ALL.iter().find(|one| one.name == name)?.set)(self, value)?,
+                [name, value] => Setting::named(name)?.set(self, value)?,
                 _ => return None,
             }
             return Some(());

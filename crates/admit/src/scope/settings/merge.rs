@@ -1,6 +1,6 @@
 //! Bringing back settings that a store has lost, after others have used the gate.
 
-use super::value::{ALL, Given, Settings};
+use super::value::{Given, Settings};
 
 /// Whether `later` gives the value of `earlier` again, and was recorded only because the store had
 /// lost that. It is then no new declaration, whether the store or a handle has it.
@@ -16,9 +16,13 @@ impl Settings {
     /// result equals `self`.
     #[must_use]
     pub fn merged(&self, known: &Self) -> Self {
+        let is_predecessor = known.history.created != self.history.created;
         let mut new = self.clone();
-        for setting in &ALL {
-            let (name, history) = (setting.name, &mut new.history);
+        if is_predecessor && known.history.changed <= self.history.merged {
+            return new;
+        }
+        for setting in &known.all() {
+            let (name, history) = (&*setting.name, &mut new.history);
             let mut has_lost = false;
             if let Some(lost) = known.history.declared.get(name) {
                 let stored = history.declared.get(name);
@@ -54,13 +58,13 @@ impl Settings {
             if has_lost && target.as_deref() == known.history.target(setting) {
                 let is_overridden_since = |given: &Given| given.at > known.history.changed;
                 if !new.history.overridden.get(name).is_some_and(is_overridden_since) {
-                    (setting.set)(&mut new, &(setting.get)(known));
+                    setting.set(&mut new, &setting.get(known));
                 }
             }
         }
         new.fit_limit_to_slots();
-        let is_predecessor = known.history.created != self.history.created;
-        if is_predecessor && known.history.changed > self.history.merged {
+        new.rates.truncate(crate::rate::MAX_RATES);
+        if is_predecessor {
             for (key, rule) in &known.keys {
                 if !self.history.cleared.contains(key) && new.keys.len() < Self::MAX_KEYS {
                     new.keys.entry(key.clone()).or_insert(*rule);

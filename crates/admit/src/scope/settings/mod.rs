@@ -1,6 +1,6 @@
 //! The stored settings of a shared gate, and changes to them.
 //!
-//! All of it is pure: a store supplies the time, in milliseconds of its own clock, and keeps the
+//! All of it is pure: a store supplies the time, in microseconds of its own clock, and keeps the
 //! text.
 
 mod change;

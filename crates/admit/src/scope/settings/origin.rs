@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use super::value::{ALL, Given, History, Setting, Settings};
+use super::value::{FIXED, Given, History, Setting, Settings};
 
 /// A setting whose value in force is not the one that was last declared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Unapplied {
-    /// Its name, such as `limit` or `per_key`.
+    /// Its name, such as `limit`, `per_key` or `rate`.
     pub setting: String,
     /// The value that was last declared. A list has commas between its entries.
     pub declared: String,
@@ -48,11 +48,11 @@ impl fmt::Display for Unapplied {
 
 impl History {
     fn override_of(&self, setting: &Setting) -> Option<(&Given, &str)> {
-        self.overridden.get(setting.name).and_then(|given| Some((given, given.value.as_deref()?)))
+        self.overridden.get(&*setting.name).and_then(|given| Some((given, given.value.as_deref()?)))
     }
 
     fn declaration_of(&self, setting: &Setting) -> Option<(&Given, &str)> {
-        self.declared.get(setting.name).and_then(|given| Some((given, given.value.as_deref()?)))
+        self.declared.get(&*setting.name).and_then(|given| Some((given, given.value.as_deref()?)))
     }
 
     /// The value that a setting has once no declaration waits, if anyone has given it one.
@@ -81,9 +81,9 @@ impl Settings {
         };
         self.history
             .declared
-            .insert(setting.name.into(), Given { at, after: last, value: Some(value) });
+            .insert(setting.name.to_string(), Given { at, after: last, value: Some(value) });
         let (target, in_force) =
-            (self.history.target(setting).unwrap_or_default(), (setting.get)(self));
+            (self.history.target(setting).unwrap_or_default(), setting.get(self));
         if is_first || (setting.is_stricter)(target, &in_force) {
             self.apply_target(setting);
         } else if target != in_force {
@@ -97,19 +97,19 @@ impl Settings {
             self.history.declaration_of(setting).filter(|_| !is_owned).map_or(0, |(d, _)| d.at);
         self.history
             .overridden
-            .insert(setting.name.into(), Given { at, after, value: Some(value) });
+            .insert(setting.name.to_string(), Given { at, after, value: Some(value) });
         self.apply_target(setting);
     }
 
     /// Ends each override that has a declaration on record. It is recorded even where there is no
     /// override, since a merge may bring back one that was lost.
     pub(super) fn reset(&mut self, at: u64) {
-        for setting in &ALL {
+        for setting in &self.all() {
             if let Some(after) = self.history.declaration_of(setting).map(|(given, _)| given.at) {
                 let was_overridden = self.history.override_of(setting).is_some();
                 self.history
                     .overridden
-                    .insert(setting.name.into(), Given { at, after, value: None });
+                    .insert(setting.name.to_string(), Given { at, after, value: None });
                 if was_overridden {
                     self.apply_target(setting);
                 }
@@ -119,7 +119,7 @@ impl Settings {
 
     pub(super) fn apply_target(&mut self, setting: &Setting) {
         if let Some(target) = self.history.target(setting).map(String::from) {
-            (setting.set)(self, &target);
+            setting.set(self, &target);
         }
     }
 
@@ -128,10 +128,9 @@ impl Settings {
     /// A store puts them in force once the tickets have gone that it had when it first saw the
     /// time that comes with them.
     pub fn deferred(&self) -> Option<(u64, Self)> {
-        let waits =
-            |s: &Setting| self.history.target(s).is_some_and(|value| value != (s.get)(self));
-        let mut next = ALL.iter().any(waits).then(|| self.clone())?;
-        for setting in &ALL {
+        let waits = |s: &Setting| self.history.target(s).is_some_and(|value| value != s.get(self));
+        let mut next = self.all().iter().any(waits).then(|| self.clone())?;
+        for setting in &self.all() {
             next.apply_target(setting);
         }
         next.fit_limit_to_slots();
@@ -142,30 +141,29 @@ impl Settings {
     pub fn unapplied(&self) -> Vec<Unapplied> {
         let next = self.deferred();
         let unapplied = |setting: &Setting| {
-            let (declared, in_force) =
-                (self.history.declaration_of(setting)?.1, (setting.get)(self));
+            let (declared, in_force) = (self.history.declaration_of(setting)?.1, setting.get(self));
             let cause = match &next {
                 _ if declared == in_force => return None,
                 _ if self.history.target(setting) != Some(declared) => Cause::Overridden,
-                Some((_, next)) if (setting.get)(next) != in_force => Cause::Deferred,
+                Some((_, next)) if setting.get(next) != in_force => Cause::Deferred,
                 _ => Cause::TooFewSlots,
             };
             Some(Unapplied {
-                setting: setting.name.into(),
-                declared: declared.into(),
-                in_force,
+                setting: setting.name.split(' ').next()?.into(),
+                declared: setting.show(declared),
+                in_force: setting.show(&in_force),
                 cause,
             })
         };
-        ALL.iter().filter_map(unapplied).collect()
+        self.all().iter().filter_map(unapplied).collect()
     }
 
     /// Gives the operator every setting that an older format stored, since it is not known who set
     /// them. Declarations then change nothing until the settings are reset.
     #[must_use]
     pub fn migrated(mut self) -> Self {
-        for setting in ALL.iter().take_while(|setting| setting.name != "slot_env") {
-            let value = (setting.get)(&self);
+        for setting in FIXED.iter().take_while(|setting| setting.name != "slot_env") {
+            let value = setting.get(&self);
             self.set_override(setting, value, 1);
         }
         (self.history.created, self.history.changed) = (1, 1);

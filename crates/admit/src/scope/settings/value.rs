@@ -1,9 +1,12 @@
 //! The settings in force, and the table that names them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{
-    UNLIMITED,
+    Rate, UNLIMITED,
     policy::Rules,
     scope::text::show_bound,
     vocabulary::{KeyRule, PausedUntil},
@@ -40,6 +43,8 @@ pub struct Settings {
     pub paused_until: PausedUntil,
     /// The keys that have a cap, a share or a pause of their own.
     pub keys: BTreeMap<String, KeyRule>,
+    /// The rates.
+    pub rates: Vec<Rate>,
     /// Who set what, and when.
     pub history: History,
 }
@@ -87,28 +92,81 @@ pub(super) struct Given {
 }
 
 /// One setting, with its values as text.
+#[derive(Clone)]
 pub(super) struct Setting {
-    pub(super) name: &'static str,
-    pub(super) get: fn(&Settings) -> String,
-    /// Returns `None` if the text is no value of this setting.
-    pub(super) set: fn(&mut Settings, &str) -> Option<()>,
+    pub(super) name: Cow<'static, str>,
+    get: fn(&Settings, &str) -> String,
+    set: fn(&mut Settings, &str, &str) -> Option<()>,
     /// Whether the first value allows less than the second.
     pub(super) is_stricter: fn(&str, &str) -> bool,
+}
+
+/// The value of a rate that the gate does not have.
+pub(super) const NO_RATE: &str = "none";
+
+impl Setting {
+    /// Each rate is a setting, whose name has its unit, its period, and whether it is for each key.
+    pub(super) fn of_rate(name: String) -> Self {
+        Self {
+            name: name.into(),
+            get: |settings, name| {
+                let mut all = settings.rates.iter().map(Rate::to_setting);
+                all.find(|(own, _)| own == name).map_or(NO_RATE.into(), |(_, value)| value)
+            },
+            set: |settings, name, text| {
+                let rate =
+                    if text == NO_RATE { None } else { Some(Rate::from_setting(name, text)?) };
+                settings.rates.retain(|old| old.to_setting().0 != name);
+                settings.rates.extend(rate);
+                settings.rates.sort_by_key(|rate| {
+                    (rate.is_per_key(), rate.unit().map(String::from), rate.period())
+                });
+                Some(())
+            },
+            is_stricter: |new, old| {
+                let amount = |text: &str| text.split(' ').next()?.parse::<u64>().ok();
+                amount(new).is_some_and(|new| amount(old).is_none_or(|old| new < old))
+            },
+        }
+    }
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let fixed = FIXED.iter().find(|setting| setting.name == name).cloned();
+        fixed.or_else(|| name.starts_with("rate ").then(|| Self::of_rate(name.into())))
+    }
+
+    pub(super) fn is_rate(&self) -> bool {
+        matches!(self.name, Cow::Owned(_))
+    }
+
+    pub(super) fn get(&self, settings: &Settings) -> String {
+        (self.get)(settings, &self.name)
+    }
+
+    /// Returns `None` if the text is no value of this setting.
+    pub(super) fn set(&self, settings: &mut Settings, text: &str) -> Option<()> {
+        (self.set)(settings, &self.name, text)
+    }
+
+    /// A value as people write it.
+    pub(super) fn show(&self, text: &str) -> String {
+        Rate::from_setting(&self.name, text).map_or(text.into(), |rate| rate.to_string())
+    }
 }
 
 macro_rules! setting {
     ($field:ident, $show:expr, $read:expr, $is_stricter:expr) => {
         Setting {
-            name: stringify!($field),
-            get: |settings| $show(&settings.$field),
-            set: |settings, text| $read(text).map(|value| settings.$field = value),
+            name: Cow::Borrowed(stringify!($field)),
+            get: |settings, _| $show(&settings.$field),
+            set: |settings, _, text| $read(text).map(|value| settings.$field = value),
             is_stricter: $is_stricter,
         }
     };
 }
 
-/// Every setting but those of single keys, in the order in which they are stored.
-pub(super) const ALL: [Setting; 9] = [
+/// Every setting but the rates and those of single keys, in the order in which they are stored.
+pub(super) static FIXED: [Setting; 9] = [
     setting!(limit, |&bound| show_bound(bound), read_bound, is_lower),
     setting!(per_key, |&bound| show_bound(bound), read_bound, is_lower),
     setting!(closed, bool::to_string, |text: &str| text.parse().ok(), |_, _| false),
@@ -179,6 +237,7 @@ impl Default for Settings {
             key_by: KeyBy::None,
             paused_until: PausedUntil::NOT_PAUSED,
             keys: BTreeMap::new(),
+            rates: Vec::new(),
             history: History::default(),
         }
     }
@@ -192,12 +251,22 @@ impl Settings {
     pub fn rules(&self, now: u64) -> Rules<&[u8]> {
         Rules {
             keys: self.keys.iter().map(|(key, &rule)| (key.as_bytes(), rule)).collect(),
+            rates: self.rates.clone(),
             fair: self.fair,
             max_waiting: self.max_waiting,
             paused_until: self.paused_until,
             now,
             ..Rules::in_order_of_arrival(self.limit, self.per_key, self.closed)
         }
+    }
+
+    /// The fixed settings, and each rate that the gate has or has had.
+    pub(super) fn all(&self) -> Vec<Setting> {
+        let given = self.history.declared.keys().chain(self.history.overridden.keys());
+        let mut names =
+            BTreeSet::from_iter(given.filter(|name| name.starts_with("rate ")).cloned());
+        names.extend(self.rates.iter().map(|rate| rate.to_setting().0));
+        FIXED.iter().cloned().chain(names.into_iter().map(Setting::of_rate)).collect()
     }
 
     /// A gate never admits more units than it has names for.
