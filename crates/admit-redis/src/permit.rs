@@ -1,14 +1,18 @@
 //! The right to run, for as long as its lease lasts.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
-use admit::scope::{Call, Failure};
+use admit::scope::{Call, Failure, Timeout};
 use futures_channel::oneshot;
 
 use crate::{
     driver::{Handle, gone},
-    protocol::Ending,
-    session::{Grant, Message},
+    protocol::{Control, Ending},
+    session::{Exchange, Grant, Message},
 };
 
 /// A ticket as its owner has it. Dropping it takes the ticket out of the gate.
@@ -81,6 +85,31 @@ impl Permit {
     /// still rise after a restart or a failover, unless that clock has gone back.
     pub fn token(&self) -> u64 {
         self.grant.token
+    }
+
+    /// Replaces the estimate under the name `unit` with what the work really cost. The last call
+    /// stands.
+    ///
+    /// What it gives back leaves the charge, if that still counts. An excess is charged now, and
+    /// later requests wait for it. It does not wait for the server, and it is sent before the
+    /// release.
+    pub fn settle(&self, unit: impl AsRef<str>, cost: u64) {
+        let (unit, handle) = (unit.as_ref().to_ascii_lowercase(), &self.guard.handle);
+        let mut highest = self.grant.costs.lock().unwrap_or_else(PoisonError::into_inner);
+        let excess = cost.saturating_sub(highest.get(&unit).unwrap_or(0));
+        let mut new = highest.clone();
+        new.set(&unit, cost);
+        // No rate counts a cost whose name is not allowed.
+        if new.check().is_err() {
+            return;
+        } else if excess > 0 {
+            *highest = new;
+            let _ = handle.send(Message::Exceeded(self.grant.key.clone(), unit.clone(), excess));
+        }
+        let control =
+            Control::Settle(format!("{}:{}", handle.config.client, self.guard.serial), unit, cost);
+        let call = Exchange::Calling { control, caller: oneshot::channel().0 };
+        let _ = handle.open(call, Timeout::Total(handle.config.lease));
     }
 
     /// Completes when the work must stop: the lease could not be renewed, the server has forgotten

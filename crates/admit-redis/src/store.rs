@@ -174,6 +174,19 @@ impl Store for ClusterStore {
         }
     }
 
+    async fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> Result<bool, Failure> {
+        match self.all_pages(timeout).await?.tickets.remove(&ticket) {
+            Some(Record { id, .. }) => self.perform(Control::Settle(id, unit, cost), timeout).await,
+            None => Ok(false),
+        }
+    }
+
     async fn remove(&self, timeout: Timeout) -> Result<(), Failure> {
         let is_removed = self.perform(Control::Remove, timeout).await?;
         is_removed.then_some(()).ok_or_else(|| Failure::not_empty(self.name()))
@@ -207,6 +220,10 @@ impl Store for ClusterStore {
 
     fn queued(permit: &Permit) -> bool {
         permit.queued()
+    }
+
+    fn settle(permit: &Permit, unit: &str, cost: u64) {
+        permit.settle(unit, cost);
     }
 
     fn slots(permit: &Permit) -> &[String] {

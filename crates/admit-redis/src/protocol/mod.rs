@@ -1,5 +1,6 @@
 //! The scripts, and what goes to and from them.
 
+mod budget;
 mod operation;
 mod report;
 mod stored;
@@ -19,7 +20,7 @@ macro_rules! script {
 }
 
 pub(crate) const GATE: &str =
-    script!("header", "short", "store", "reading", "order", "queue", "operations");
+    script!("header", "short", "store", "reading", "rates", "order", "queue", "operations");
 /// Stands in for [`GATE`] while the gate has an older format.
 pub(crate) const MIGRATE: &str = script!("header", "store", "reading", "migrate");
 pub(crate) const CHECK: &str = script!("check");
@@ -28,14 +29,17 @@ pub(crate) static GATE_SHA: LazyLock<String> =
     LazyLock::new(|| Script::new(GATE).get_hash().into());
 
 /// A gate's keys, and then those that only formats 1 and 2 have.
-pub(crate) type Keys = [String; 10];
+pub(crate) type Keys = [String; 11];
 /// How many of them a gate has now.
-pub(crate) const CURRENT_KEYS: usize = 5;
+pub(crate) const CURRENT_KEYS: usize = 6;
 
 /// The braces put all of a gate's keys and channels on one shard.
 pub(crate) fn keys(name: &str) -> Keys {
-    ["gate", "tickets", "leases", "usage", "index", "granted", "line", "ready", "turns", "shed"]
-        .map(|part| format!("admit:{{{name}}}:{part}"))
+    [
+        "gate", "tickets", "leases", "usage", "index", "spent", "granted", "line", "ready",
+        "turns", "shed",
+    ]
+    .map(|part| format!("admit:{{{name}}}:{part}"))
 }
 
 pub(crate) fn channel(name: &str, client: &str) -> String {

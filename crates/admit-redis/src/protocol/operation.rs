@@ -4,6 +4,7 @@ use std::{fmt::Write, sync::Arc};
 
 use admit::{
     Reason,
+    rate::{Budget, MAX_AMOUNT, Rate},
     scope::{Settings, Terms},
 };
 
@@ -46,6 +47,11 @@ pub(crate) enum Control {
     Set(Stored),
     /// By the ticket's id.
     Evict(String),
+    /// By the ticket's id, the cost's name and its new amount.
+    Settle(String, String, u64),
+    /// What a handle has spent of the rates of a key, or of the gate, for a server that has lost
+    /// it.
+    Spent(Option<String>, String),
     /// It has a script of its own, so it travels alone.
     Remove,
 }
@@ -81,7 +87,7 @@ pub(crate) enum Ending {
 }
 
 /// The words of a ticket's record that its client supplies: the weight, the priority, the key, the
-/// PID, the host, the parent and the label.
+/// costs, the PID, the host, the parent and the label.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Description(Arc<str>);
 
@@ -91,8 +97,10 @@ impl Description {
         let word = |text: &Option<String>| text.as_ref().map_or(String::new(), |t| format!("={t}"));
         let (weight, priority) = ((terms.weight as u64).min(MOST + 1), terms.priority as u8);
         let (key, label) = (word(&terms.key), word(&terms.label));
+        let costs =
+            String::from_iter(terms.costs.iter().map(|(unit, cost)| format!("{unit}={cost},")));
         let parent = terms.parent.map_or(String::new(), |parent| parent.to_string());
-        Self(format!("{weight}\t{priority}\t{key}\t{process}\t{parent}\t{label}").into())
+        Self(format!("{weight}\t{priority}\t{key}\t{costs}\t{process}\t{parent}\t{label}").into())
     }
 }
 
@@ -107,6 +115,12 @@ impl Declared {
         Self(
             format!("\n{}\n{}", old.stamp, new.map(|new| new.to_text()).unwrap_or_default()).into(),
         )
+    }
+}
+
+impl Control {
+    pub(crate) fn spent(key: Option<&String>, budget: &Budget, rates: &[Rate]) -> Self {
+        Self::Spent(key.cloned(), super::budget::to_lines(budget, rates))
     }
 }
 
@@ -150,6 +164,11 @@ impl Operation {
                 Control::Read(Extent::From(cursor)) => write!(text, "read\t{cursor}"),
                 Control::Set(new) => write!(text, "set\t{}\t{}", new.stamp, new.to_text()),
                 Control::Evict(id) => write!(text, "evict\t{id}"),
+                Control::Settle(id, unit, cost) => {
+                    write!(text, "settle\t{id}\t{unit}\t{}", (MAX_AMOUNT + 1).min(*cost))
+                }
+                Control::Spent(None, lines) => write!(text, "spent\t\t{lines}"),
+                Control::Spent(Some(key), lines) => write!(text, "spent\t={key}\t{lines}"),
                 Control::Remove => write!(text, "remove"),
             },
         };
@@ -162,7 +181,7 @@ impl Operation {
             Self::Renew { .. } => 1,
             Self::Control(Control::Remove | Control::Read(Extent::From(_))) => whole,
             Self::Control(Control::Read(Extent::IfFew)) => whole / 4,
-            Self::Control(Control::Set(_)) => whole / 8,
+            Self::Control(Control::Set(_) | Control::Spent(..)) => whole / 8,
             _ => 2,
         }
     }

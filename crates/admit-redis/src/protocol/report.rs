@@ -7,7 +7,8 @@ use std::{
 };
 
 use admit::{
-    Priority, Reason,
+    Priority, Reason, Refusal,
+    rate::{Budget, Costs, Spender},
     scope::{Entry, Failure, Settings, Status, printable},
 };
 use redis::{ServerError, Value, from_redis_value};
@@ -17,9 +18,12 @@ use super::Stored;
 /// The result of one call.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
-    /// The server's time in milliseconds, or 0 if the call was only a release.
+    /// The server's time in microseconds, or 0 if the call was only a release.
     pub(crate) now: u64,
-    /// No lease ends sooner than this.
+    /// When the server made the gate's keys, or 0 if it does not say.
+    pub(crate) epoch: u64,
+    /// How long until a waiter's client must call again, since a lease, a pause or a wait for a
+    /// rate ends.
     pub(crate) next_expiry: Duration,
     /// If not, the script has work left.
     pub(crate) settled: bool,
@@ -41,9 +45,7 @@ pub(crate) enum Answer {
     },
     /// If the request was in the queue, its record stays until its client has sent a leave.
     Refused {
-        reason: Reason,
-        key_limited: bool,
-        retry_after: Option<Duration>,
+        refusal: Refusal,
         has_record: bool,
     },
     /// An operator has evicted the ticket, or the server had forgotten its holder.
@@ -64,7 +66,7 @@ pub(crate) enum Answer {
 #[derive(Debug)]
 pub(crate) struct Reading {
     pub(crate) stored: Stored,
-    /// The server's time in milliseconds.
+    /// The server's time in microseconds.
     pub(crate) now: u64,
     /// It has no entries.
     pub(crate) counts: Status,
@@ -123,7 +125,7 @@ impl Report {
     pub(crate) fn parse(value: Value, known: Option<&Stored>) -> Option<Self> {
         let mut values = value.into_sequence().ok()?.into_iter();
         let header = values.next()?;
-        let ([now, earliest, settled, format, stamp], settings) = numbers(text(&header)?)?;
+        let ([now, wait, settled, format, epoch, stamp], settings) = numbers(text(&header)?)?;
         let stored = match settings {
             "" => known?.clone(),
             text => Stored { stamp, settings: Settings::decode(text)?.into() },
@@ -134,7 +136,8 @@ impl Report {
         };
         Some(Self {
             now,
-            next_expiry: Duration::from_millis(earliest.saturating_sub(now)),
+            epoch,
+            next_expiry: Duration::from_micros(wait),
             settled: settled == 1,
             answers: values.map(answer).collect::<Option<_>>()?,
             stored: Some(stored),
@@ -152,12 +155,7 @@ impl Report {
 fn word(text: &str) -> Option<Answer> {
     let (word, rest) = text.split_once(' ')?;
     let ([number, extra], rest) = numbers(rest)?;
-    let refused = |reason, key_limited| Answer::Refused {
-        reason,
-        key_limited,
-        retry_after: rest.parse().ok().map(Duration::from_millis),
-        has_record: number > 0,
-    };
+    let refused = |refusal| Answer::Refused { refusal, has_record: number > 0 };
     Some(match word {
         "held" => Answer::Held { number, token: extra, slots: read_names(rest) },
         "waiting" => Answer::Waiting { number },
@@ -167,8 +165,16 @@ fn word(text: &str) -> Option<Answer> {
         "older_client" => Answer::OlderClient(format!("pid {number} on {}", printable(rest))),
         "stale" => Answer::Stale,
         "again" => Answer::Again,
-        "above_cap" => refused(Reason::TooLarge, true),
-        _ => refused(*Reason::ALL.iter().find(|reason| reason.as_str() == word)?, extra == 1),
+        "above_cap" => refused(Refusal::new(Reason::TooLarge, false).with_key_limited(true)),
+        "above_rate" | "above_key_rate" => {
+            refused(Refusal::cost_too_large(false, word == "above_key_rate"))
+        }
+        _ => {
+            let refusal =
+                Refusal::new(*Reason::ALL.iter().find(|reason| reason.as_str() == word)?, false);
+            let wait = rest.parse().ok().map(Duration::from_micros);
+            refused(refusal.with_key_limited(extra == 1).with_retry_after(wait))
+        }
     })
 }
 
@@ -178,19 +184,33 @@ fn read_names(list: &str) -> Vec<String> {
 
 fn reading(value: Value, now: u64, stored: &Stored, format: u32) -> Option<Answer> {
     type Hash = HashMap<String, String>;
-    let (gate, (in_use, waiting, keys, admitted), (cursor, records)): (
+    let (gate, (in_use, waiting, keys, admitted), (cursor, records), (clock, spent)): (
         HashMap<String, u64>,
         (_, _, _, _),
         (u64, Hash),
+        (u64, HashMap<String, Vec<u8>>),
     ) = from_redis_value(value).ok()?;
+    let rates = &stored.settings.rates;
+    let unpack =
+        |(key, bytes): (String, Vec<u8>)| Some((key, super::budget::unpack(&bytes, rates)?));
+    let budgets: HashMap<String, Budget> = spent.into_iter().map(unpack).collect::<Option<_>>()?;
     let record = |(id, record): (String, String)| {
-        let (state, entry) = entry(&record, now)?;
+        let (state, mut entry, costs) = entry(&record, now / 1000)?;
+        let lacks = |key: &str, spender| {
+            budgets.get(key)?.shortage(rates, spender, &costs.amounts(rates), clock)
+        };
+        let own = entry.key.as_ref().and_then(|key| lacks(&format!("={key}"), Spender::Key));
+        let lack = own.max(lacks("", Spender::Gate)).filter(|_| state == "waiting");
+        entry.rate_wait = lack.map(|lack| (lack.rate, lack.left(clock)));
         Some((entry.ticket, Record { id, state: state.into(), entry }))
     };
     // The empty id only keeps the key in existence.
     let records = records.into_iter().filter(|(id, _)| !id.is_empty());
     let tickets = records.map(record).collect::<Option<_>>()?;
     let mut status = Status::new(&stored.settings, format, now);
+    if let Some(budget) = budgets.get("") {
+        status.rates = budget.usage(rates, clock);
+    }
     let (stats, total) = (&mut status.stats, |name: &str| gate.get(name).copied());
     (stats.in_use, stats.waiting, stats.keys) = (in_use, waiting, keys);
     stats.admitted = admitted;
@@ -207,10 +227,24 @@ fn reading(value: Value, now: u64, stored: &Stored, format: u32) -> Option<Answe
     })))
 }
 
-fn entry(record: &str, now: u64) -> Option<(&str, Entry)> {
+fn entry(record: &str, now: u64) -> Option<(&str, Entry, Costs)> {
     let words: Vec<&str> = record.split('\t').collect();
-    let [state, number, since, _token, slots, weight, priority, key, pid, host, parent, label] =
-        words[..]
+    let [
+        state,
+        number,
+        since,
+        _token,
+        slots,
+        _receipt,
+        weight,
+        priority,
+        key,
+        costs,
+        pid,
+        host,
+        parent,
+        label,
+    ] = words[..]
     else {
         return None;
     };
@@ -222,7 +256,12 @@ fn entry(record: &str, now: u64) -> Option<(&str, Entry)> {
         (pid.parse().ok(), Some(host.into()), parent.parse().ok());
     entry.priority = *Priority::ALL.get(priority.parse::<usize>().ok()?)?;
     entry.age = Duration::from_millis(now.saturating_sub(since.parse().ok()?));
-    Some((state, entry))
+    let costs = costs.split(',').filter_map(|cost| cost.split_once('='));
+    Some((
+        state,
+        entry,
+        costs.filter_map(|(unit, cost)| Some((unit, cost.parse().ok()?))).collect(),
+    ))
 }
 
 /// The failure, if the error is about the gate and not about the server.

@@ -26,6 +26,9 @@ pub(crate) struct Grant {
     pub(crate) queued: bool,
     pub(crate) slots: Vec<String>,
     pub(crate) lease: Arc<Lease>,
+    pub(crate) key: Option<String>,
+    /// The most that each cost has been.
+    pub(crate) costs: std::sync::Mutex<admit::rate::Costs>,
 }
 
 pub(crate) type Caller = Sender<Result<Answer, Failure>>;
@@ -223,10 +226,21 @@ impl Asking {
             }
             Answer::Held { number, token, slots } => {
                 let (queued, keeper) = (self.is_queued(), Keeper::new(until));
-                let Self { description, caller, .. } = self;
+                let Self { terms: Terms { key, costs, .. }, description, caller, .. } = self;
                 let lease = Arc::clone(&keeper.lease);
                 let names = slots.join(",").into();
-                tell(caller, Ok(Some(Grant { ticket: number, token, queued, slots, lease })));
+                tell(
+                    caller,
+                    Ok(Some(Grant {
+                        ticket: number,
+                        token,
+                        queued,
+                        slots,
+                        lease,
+                        key,
+                        costs: costs.into(),
+                    })),
+                );
                 let promised = at.promised(config.lease);
                 return Some(Exchange::Holding {
                     description,
@@ -244,9 +258,8 @@ impl Asking {
                 tell(self.caller, Ok(None));
                 return None;
             }
-            Answer::Refused { reason, key_limited, retry_after, has_record } => {
-                let refusal = Refusal::new(reason, self.is_queued()).with_key_limited(key_limited);
-                (refusal.with_retry_after(retry_after).into(), has_record)
+            Answer::Refused { refusal, has_record } => {
+                (refusal.with_queued(self.is_queued()).into(), has_record)
             }
             Answer::OlderClient(client) => {
                 (Failure::older_client(&config.name, client).into(), false)

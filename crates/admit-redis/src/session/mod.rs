@@ -9,6 +9,7 @@ mod exchange;
 mod lease;
 mod polling;
 mod sending;
+mod spending;
 #[cfg(test)]
 mod tests;
 mod timeouts;
@@ -24,7 +25,9 @@ use admit::{
     scope::{Failure, FailureKind, Timeout},
 };
 
-use self::{alarms::Alarms, exchange::Times, polling::Polling, sending::Queues};
+use self::{
+    alarms::Alarms, exchange::Times, polling::Polling, sending::Queues, spending::Spending,
+};
 pub(crate) use self::{
     config::{Config, GRACE, Learnt, RECOVERY, RESPONSE_TIMEOUT},
     exchange::{Asking, Caller, Exchange, Grant},
@@ -45,6 +48,8 @@ pub(crate) enum Message {
     /// A new request or call, by its serial number.
     Open(u64, Exchange, Timeout),
     Leave(u64, Ending, Option<(Caller, Timeout)>),
+    /// A holder's cost has grown: its key, the cost's name, and by how much.
+    Exceeded(Option<String>, String, u64),
     /// The last handle is gone.
     Stop,
 }
@@ -87,6 +92,10 @@ pub(crate) struct Session {
     known: Option<Stored>,
     /// Earlier settings, while they may have something that the server has lost.
     unmerged: Option<Stored>,
+    spending: Spending,
+    /// The serial number of the last call that the session made itself. Callers count theirs up
+    /// from 0.
+    own_serial: u64,
     /// When the server was last heard from, and how long its last reply took.
     heard: Option<Instant>,
     round_trip: Duration,
@@ -109,6 +118,8 @@ impl Session {
             check_at: None,
             suspend_check_at: None,
             unmerged: None,
+            spending: Spending::default(),
+            own_serial: u64::MAX,
             put_off: Vec::new(),
             put_off_until: None,
             continuations: 0,
@@ -168,6 +179,9 @@ impl Session {
                 if let Some(timeout) = timeout {
                     self.start_timeout(serial, timeout, now);
                 }
+            }
+            Message::Exceeded(key, unit, cost) => {
+                self.spending.charge(key.as_deref(), Some(&unit), cost)
             }
             Message::Stop => self.stopping = true,
         }
@@ -257,6 +271,13 @@ impl Session {
                 self.unmerged = self.unmerged.take().or(old.filter(|_| restores));
                 self.merge(now);
             }
+            for control in self.spending.replied(report.epoch, report.now) {
+                self.call(control, now);
+            }
+            // Lost settings that are being merged may have rates that these lack.
+            if let Some(known) = self.known.as_ref().filter(|_| self.unmerged.is_none()) {
+                self.spending.follow(&known.settings.rates);
+            }
             let check_at = now + report.next_expiry.min(self.config.lease);
             self.check_at = Some(
                 self.check_at
@@ -267,8 +288,11 @@ impl Session {
             self.known = None;
         }
         self.continuations = if report.settled { 0 } else { self.continuations + 1 };
-        let times =
-            Times { sent: (sent.at, sent.at_by_boot_clock), server: report.now, received: now };
+        let times = Times {
+            sent: (sent.at, sent.at_by_boot_clock),
+            server: report.now / 1000,
+            received: now,
+        };
         let operations = sent.serials.iter().zip(&sent.batch.operations);
         for ((&serial, operation), answer) in operations.zip(report.answers) {
             self.answered(serial, operation, answer, times);
@@ -286,10 +310,14 @@ impl Session {
             self.unmerged = None;
             return;
         }
-        let control = Control::Set(Stored { stamp: *stamp, settings: merged.into() });
-        // Callers count their serial numbers up from 0.
-        let (serial, caller) = (u64::MAX - stamp, futures_channel::oneshot::channel().0);
-        let timeout = Timeout::Total(Duration::MAX);
+        self.call(Control::Set(Stored { stamp: *stamp, settings: merged.into() }), now);
+    }
+
+    /// Makes a call whose answer nobody waits for.
+    fn call(&mut self, control: Control, now: Instant) {
+        self.own_serial -= 1;
+        let (serial, caller) = (self.own_serial, futures_channel::oneshot::channel().0);
+        let timeout = Timeout::Total(self.config.lease);
         self.receive(Message::Open(serial, Exchange::Calling { control, caller }, timeout), now);
     }
 
@@ -305,6 +333,13 @@ impl Session {
             (Operation::Ask { .. }, Answer::Waiting { .. }) => self.polling.schedule(now),
             (Operation::Ask { .. } | Operation::Leave { .. }, _) => self.polling.schedule_now(now),
             _ => {}
+        }
+        if let (
+            Answer::Held { .. },
+            Some(ExchangeState { exchange: Exchange::Asking(asking), .. }),
+        ) = (&answer, self.exchanges.get(&serial))
+        {
+            self.spending.admitted(asking.terms.key.as_deref(), &asking.terms.costs);
         }
         let config = Arc::clone(&self.config);
         self.update(serial, now, |exchange| match exchange {

@@ -6,7 +6,7 @@
 -- name, and how to restore the gate as stored.rs writes that; and then one text for each operation,
 -- with tabs between its words. The reply is a header, and then an answer to each operation.
 
-local GATE, TICKETS, LEASES, USAGE, INDEX = unpack(KEYS)
+local GATE, TICKETS, LEASES, USAGE, INDEX, SPENT = unpack(KEYS)
 local call, format = redis.call, string.format
 
 -- Each command that a script runs costs more than the rest of its work, so all that every call

@@ -33,12 +33,12 @@ local function convert(old)
   local its_state, number, weight, since, token, key, pid, host, label, priority, names = (old or ''):match(
     '^([%l_]+)\t(%d+)\t(%d+)\t(%d+)\t(%d+)\t([^\t]*)\t([^\t]*)\t([^\t]*)\t([^\t]*)\t?([0-3]?)\t?(.*)$')
   if not its_state then error({ err = 'DAMAGED one of its tickets cannot be read' }) end
-  local all = { its_state, number, since, token, names, weight, tonumber(priority) or 1, key, pid, host, '', label }
+  local all = { its_state, number, since, token, names, '', weight, tonumber(priority) or 1, key, '', pid, host, '', label }
   return table.concat(all, '\t'), format('%d 0 ', tonumber(pid) or 0) .. host
 end
 
 local live = call('ZRANGE', LEASES, format('%d', now), '+inf', 'BYSCORE', 'LIMIT', '0', '1')[1]
-local reply = { format('%d %d 1 %s %d ', now, NEVER, version, stamp) .. text }
+local reply = { format('%d %d 1 %s 0 %d ', micros, NEVER, version, stamp) .. text }
 for n = 4, #ARGV do
   local verb, rest = ARGV[n]:match('^(%l+)\t(.*)$')
   if verb == 'read' then
@@ -46,7 +46,7 @@ for n = 4, #ARGV do
     reply[n - 2] = reading(live and rest or 'counts', counts)
     local tickets = reply[n - 2][3][2]
     for at = 2, #tickets, 2 do tickets[at] = convert(tickets[at]) end
-  elseif verb == 'leave' then
+  elseif verb == 'leave' or verb == 'spent' then
     reply[n - 2] = 'done 0 0'
   elseif live then
     -- Waiting would not help a request that the settings bar.
@@ -56,7 +56,7 @@ for n = 4, #ARGV do
       or limit > 0 and weight + 0 > limit and 'too_large 0 0')
       or 'older_client ' .. select(2, convert(call('HGET', TICKETS, live)))
   else
-    call('HINCRBY', GATE, 'cancelled', waiting + call('ZLEXCOUNT', KEYS[6], '-', '+'))
+    call('HINCRBY', GATE, 'cancelled', waiting + call('ZLEXCOUNT', KEYS[7], '-', '+'))
     call('HDEL', GATE, 'own', 'mixed', 'checked', 'order', 'slots', 'out', 'keys', 'counting', unpack(PROGRESS))
     reset_keys()
     apply(text, stamp)

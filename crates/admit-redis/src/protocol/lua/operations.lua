@@ -26,14 +26,24 @@ local function pause_of(t)
   return math.max(tonumber(paused_until) or 0, (select(3, rule_of(t.key))))
 end
 
+-- Whether a rate holds up a request, or a waiter that it may not pass.
+local function is_rate_limited(t)
+  if not has_rates then return false end
+  local first, leader = ahead_of(t), front_room_at and front()
+  return gate_shortage(t) or key_shortage(t) or first and key_shortage(first) or leader and leader.priority >= t.priority
+end
+
 local function refuse(t, reason, capped)
+  local ends = (reason == 'paused' or reason == 'rate_limited' or reason == 'timed_out') and pause_of(t)
+  if ends and is_rate_limited(t) then ends = math.max(ends, micros + 1, gate_shortage(t) or 0, key_shortage(t) or 0) end
   if t.state then move(t, nil) end
   count_refusal(reason)
-  local ends = (reason == 'paused' or reason == 'timed_out') and pause_of(t) or 0
-  return reason .. (capped and ' 0 1' or ' 0 0') .. (now < ends and ends < NEVER and format(' %d', ends - now) or '')
+  local wait = ends and micros < ends and ends < NEVER and format(' %d', ends - micros)
+  return reason .. (capped and ' 0 1' or ' 0 0') .. (wait or '')
 end
 
 local function admit(t)
+  if has_rates then t.receipt = budgets().charge(t) end
   -- By the clock, so that tokens still rise after the last one has been forgotten.
   last_token = math.max(last_token + 1, micros)
   t.token, t.since = last_token, now
@@ -108,14 +118,15 @@ function operations.ask(words)
     t = ticket(id, old_number, description, '')
     local reason = barred(t) or (mode == 'late' and 'no_time')
     if reason then return refuse(t, reason), true end
-    local capped, full = is_capped(t), t.weight > free()
+    local capped, full = is_capped(t), t.weight > free() or gate_shortage(t)
     if not full and waiting > 0 then full = (front() or { priority = -1 }).priority >= t.priority end
     if not (capped or full or recovering) and (settled or waiting == 0) then
       admit(t)
     elseif not settled and (mode ~= 'wait' or waiting >= max_waiting) then
       return AGAIN
     elseif mode ~= 'wait' then
-      reason = mode == 'last' and 'timed_out' or now < pause_of(t) and 'paused' or full and 'full' or 'key_full'
+      reason = mode == 'last' and 'timed_out' or micros < pause_of(t) and 'paused'
+        or is_rate_limited(t) and 'rate_limited' or full and 'full' or 'key_full'
       return refuse(t, reason, capped), true
     else
       reason = join(t)
@@ -132,7 +143,7 @@ function operations.ask(words)
   end
   if t.state ~= 'revoked' then lease(id, expires) end
   -- An arrival can get ahead of a waiter, and so stop it holding up others.
-  return answer(t), not is_new
+  return answer(t), not (is_new or has_rates and t.state == 'held')
 end
 
 -- `promised` is when the holder was last told that its lease ends.
@@ -143,7 +154,8 @@ function operations.renew(words)
     -- The server has forgotten a live holder. It may go on if nobody can have been given its units.
     -- Otherwise its lease is lost, but counts while its work stops.
     t = t or ticket(id, old_number, description, '')
-    t.slots = slots
+    -- Its handle puts back what it was charged, and nothing of that is given back.
+    t.slots, t.receipt = slots, t.costs:gsub('=', '=0=')
     count_out(slots, 1)
     number(t)
     move(t, recovering and 'held' or 'revoked')
@@ -160,7 +172,10 @@ function operations.leave(words)
   local id, ending = words:match('^([^\t]+)\t(.*)$')
   local t = load(id)
   if not t then return NOT_DONE end
-  if ending ~= 'released' and t.state == 'held' then admitted = math.max(admitted - 1, 0) end
+  if ending ~= 'released' and t.state == 'held' then
+    admitted = math.max(admitted - 1, 0)
+    if has_rates then budgets().cancel(t) end
+  end
   if ending ~= 'released' and (t.state == 'held' or is_unanswered(t)) then
     if ending == 'cancelled' then count(ending) else count_refusal(ending) end
   end
@@ -178,6 +193,23 @@ function operations.evict(id)
   return DONE
 end
 
+function operations.settle(words)
+  local id, unit, cost = words:match('^([^\t]+)\t([^\t]+)\t(%d+)$')
+  local t = load(id)
+  if not t or t.state ~= 'held' and t.state ~= 'revoked' then return NOT_DONE end
+  budgets().settle(t, unit, cost + 0)
+  save(t)
+  if waiting > 0 then rank(t.key) end
+  return DONE
+end
+
+function operations.spent(words)
+  local key, lines = words:match('^([^\t]*)\t(.*)$')
+  budgets().put_back(key, lines)
+  if waiting > 0 then rank(key) end
+  return DONE
+end
+
 function operations.set(words)
   return replace(words:match('^(%d+)\t(.*)$')) or DONE
 end
@@ -185,7 +217,12 @@ end
 function operations.read(what)
   if not settled then return AGAIN end
   save_records()
-  return reading(what, { in_use, waiting, call('HLEN', USAGE) - 1, admitted }), true
+  local all, keys = reading(what, { in_use, waiting, call('HLEN', USAGE) - 1, admitted }), {}
+  for n = 2, has_rates and math.min(#all[3][2], 400) or 0, 2 do
+    keys[all[3][2][n]:match('^waiting\t%d+\t%d+\t%d+\t\t\t%d+\t%d\t([^\t]*)') or ''] = true
+  end
+  if has_rates then all[4] = budgets().show(keys) end
+  return all, true
 end
 
 -- Nothing rolls back, so whatever can be checked is checked before the first write.
@@ -206,7 +243,7 @@ if restores and offered == '' then return redis.error_reply('NOSETTINGS send the
 if known ~= stamp and not restores then settings() end
 if is_new and known == 0 then
   -- The builder did not know the time. If an earlier gate was removed, nothing of it may be merged.
-  created, offered = micros, offered:gsub('\n@1\t', format('\n@%d\t', now))
+  created, offered = micros, offered:gsub('\n@1\t', format('\n@%d\t', micros))
   local removed = redis.pcall('HGET', USAGE, 'removed')
   if type(removed) == 'string' then offered = offered:gsub('\n@0\tmerged', '\n@' .. removed .. '\tmerged') end
 end
@@ -223,6 +260,7 @@ local reply, had_waiters, has_caught_up = { false }, waiting > 0, false
 local function catch_up()
   if has_caught_up then return end
   resume()
+  if budget_count > 0 then budgets().forget(2 * #ARGV) end
   has_caught_up, settled = true, expire() and settle()
 end
 for n = 4, #ARGV do
@@ -242,7 +280,8 @@ if waiting > 0 then
 else
   told = false
 end
-set_timers()
+local due = set_timers()
+if budget_module then budget_module.save() end
 save_state()
 if out then
   local names = {}
@@ -256,7 +295,9 @@ for client, serials in pairs(news) do
   redis.pcall('SPUBLISH', GATE:sub(1, -5) .. 'wake:' .. client, serials)
 end
 local has_timer = timers and timers:find(' ' .. caller .. ' ', 1, true)
-local next_change = math.min(earliest + 1, tonumber(recovering) or NEVER, has_timer and resuming + 0 or NEVER)
-reply[1] = format('%d %d %d 3 %d', now, next_change, settled and 1 or 0, stamp)
+local next_change = math.min(earliest + 1, tonumber(recovering) or NEVER)
+-- It is in microseconds from now, so that a paced gate loses little between two admissions.
+local wait = math.max(math.min(math.min(next_change - now, 2 ^ 40) * 1000, has_timer and due - micros or NEVER), 0)
+reply[1] = format('%d %d %d 3 %d %d', micros, wait, settled and 1 or 0, epoch, stamp)
   .. (known == stamp and '' or ' ' .. settings())
 return reply

@@ -1,10 +1,12 @@
 -- Who goes next. This gives the answers of `policy::decide` in the crate `admit`, without a search.
 --
--- INDEX holds five sorted lists, each behind a letter. Their numbers have fixed widths, and a
+-- INDEX holds sorted lists, each behind a letter. Their numbers have fixed widths, and a
 -- priority is written as 3 less itself, so whoever is first in a list goes first.
 --   Q: each key's waiters, by priority and then in order of arrival.
---   R: the keys whose first waiter is not held back by the key's cap or pause.
---   C: on a fair gate, those of them whose share is above 1, ranked as if that waiter were granted.
+--   R: the keys whose first waiter is not held back by the key's cap, pause or rates.
+--   T: on a fair gate with rates, the same keys by their turns alone.
+--   W: the keys that wait for their own rates, by when those have room.
+--   C: on a fair gate, the keys of R whose share is above 1, ranked as if that waiter were granted.
 --   G: the grants that have not been collected.
 --   S: on a bounded queue, the keys that wait. The last has the waiter to refuse.
 
@@ -27,13 +29,13 @@ end
 local function place(t)
   if t.state == 'granted' then return format('G%d%016d\t', 3 - t.priority, t.number) .. t.id end
   if t.state ~= 'waiting' then return '' end
-  return 'Q' .. t.key .. format('\t%d%016d\t%d\t', 3 - t.priority, t.number, t.weight) .. t.id
+  return 'Q' .. t.key .. format('\t%d%016d\t%d\t', 3 - t.priority, t.number, t.weight) .. t.costs .. '\t' .. t.id
 end
 
 local function read_place(member)
   if not member then return nil end
-  local key, rank, number, weight, id = member:match('^Q([^\t]*)\t(%d)(%d+)\t(%d+)\t(.*)$')
-  return { key = key, priority = 3 - rank, number = number, weight = weight + 0, id = id }
+  local key, rank, number, weight, costs, id = member:match('^Q([^\t]*)\t(%d)(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
+  return { key = key, priority = 3 - rank, number = number, weight = weight + 0, costs = costs, id = id }
 end
 
 -- The range of a key's waiters.
@@ -62,7 +64,21 @@ end
 local function key_allows(key, weight)
   if key == '' then return true end
   local cap, _, ends = rule_of(key)
-  return weight <= cap - record(key).units and ends <= now
+  return weight <= cap - record(key).units and ends <= micros
+end
+
+-- If the rates of the request's key lack room for it, when they will have some.
+local function key_shortage(t)
+  return has_rates and t.key ~= '' and budgets().shortage(t.key, t.costs)
+end
+
+-- The same for the gate's rates.
+local function gate_shortage(t)
+  if has_rates then return budgets().shortage('', t.costs) end
+end
+
+local function key_lets_go(t)
+  return key_allows(t.key, t.weight) and not key_shortage(t)
 end
 
 -- The units that the gate may give out now.
@@ -91,19 +107,25 @@ local function renew_turn(key, priority, is_served)
   if old and (is_served or not waits) then r.turns, old = r.turns:gsub('%f[%d]' .. priority .. '%d+,', ''), nil end
   if waits and not old then
     turns[5] = turns[5] + 1
-    local round = math.floor(55440 / select(2, rule_of(key)))
+    local round = has_rates and budgets().round(read_place(waits).costs) or 55440
+    round = math.floor(round / select(2, rule_of(key)))
     r.turns = r.turns .. format('%d%016d%016d,', priority, turns[priority + 1] + round, turns[5])
   end
 end
 
 -- Files a key again, after any change to its units, its waiters or its settings.
 local function rank(key)
-  local r, first, ready, challenge, shed = record(key), first_of(key), '', '', ''
-  if first and key_allows(key, first.weight) then
+  local r, first, ready, by_turn, challenge, shed = record(key), first_of(key), '', '', '', ''
+  local is_allowed = first and key_allows(key, first.weight)
+  local room_at = is_allowed and key_shortage(first)
+  if room_at then
+    ready = format('W%016d', room_at) .. key
+  elseif is_allowed then
     local priority, rest = 3 - first.priority, first.number .. key
     if fair == 1 then
       rest = turn_of(key, first.priority) .. rest
       if select(2, rule_of(key)) > 1 then challenge = 'C' .. priority .. load_of(key, first.weight) .. rest end
+      if has_rates then by_turn = 'T' .. priority .. rest end
       rest = load_of(key, 0) .. rest
     end
     ready = 'R' .. priority .. rest
@@ -113,7 +135,8 @@ local function rank(key)
     local last, crowd = read_place(last_in(from, to)), fair == 1 and call('ZLEXCOUNT', INDEX, '[' .. from, '(' .. to)
     shed = format('S%d%016d', 3 - last.priority, crowd or 0) .. last.number .. key
   end
-  r.ready, r.challenge, r.shed = refile(r.ready, ready), refile(r.challenge, challenge), refile(r.shed, shed)
+  r.ready, r.by_turn = refile(r.ready, ready), refile(r.by_turn, by_turn)
+  r.challenge, r.shed = refile(r.challenge, challenge), refile(r.shed, shed)
 end
 
 -- The first waiter of the first key in a list.
@@ -131,13 +154,14 @@ end
 
 -- The waiter that gets the next grant.
 local function front()
-  local leader = first_offer('R', 'S')
+  local is_scarce = has_rates and fair == 1 and select(2, budgets().scarcest())
+  local leader = is_scarce and first_offer('T', 'U') or first_offer('R', 'S')
   if leader and pinned then
     local id, key = pinned:match('^([^\t]*)\t(.*)$')
     local its = first_of(key)
-    if its and its.id == id and its.priority >= leader.priority and key_allows(key, its.weight) then return its end
+    if its and its.id == id and its.priority >= leader.priority and key_lets_go(its) then return its end
   end
-  local challenger = leader and fair == 1 and key_count > 0 and first_offer('C', 'D')
+  local challenger = leader and fair == 1 and key_count > 0 and not is_scarce and first_offer('C', 'D')
   return challenger and overtakes(challenger, leader) and challenger or leader
 end
 
@@ -146,10 +170,16 @@ local function last_to_keep()
   return read_place(last_in(lane(last_in('S', 'T'):match('^S%d*(.*)$'))))
 end
 
--- Whether the key's cap or pause holds up this request, or one that is ahead of it.
-local function is_capped(t)
+-- The waiter of the request's key that it may not pass.
+local function ahead_of(t)
   local first = t.key ~= '' and waiting > 0 and first_of(t.key)
-  return not key_allows(t.key, math.max(t.weight, first and first.priority >= t.priority and first.weight or 0))
+  return first and first.priority >= t.priority and first
+end
+
+-- Whether its own key holds up this request, or one that is ahead of it.
+local function is_capped(t)
+  local first = ahead_of(t)
+  return not key_lets_go(t) or first and not key_lets_go(first)
 end
 
 -- Why waiting could not help. A bound of 0 says nothing of size.
@@ -158,5 +188,6 @@ local function barred(t)
   local cap = rule_of(t.key)
   if t.key ~= '' and cap > 0 and t.weight > cap then return 'above_cap' end
   if limit > 0 and t.weight > limit then return 'too_large' end
+  return has_rates and budgets().barred(t)
 end
 

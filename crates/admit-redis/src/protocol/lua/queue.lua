@@ -34,6 +34,11 @@ local function move(t, new)
   local holders, waiters = gained(HAS_UNITS[old], HAS_UNITS[new]), gained(old == 'waiting', new == 'waiting')
   local units = holders * t.weight
   t.state, in_use, waiting = new, in_use + units, waiting + waiters
+  -- A grant's token says whether it has reserved its costs.
+  if old == 'granted' and t.is_reserved then budgets().reserve(t, -1) end
+  if new == 'granted' and has_rates then budgets().reserve(t, 1) end
+  if new == 'granted' or new == 'waiting' then t.token = new == 'granted' and has_rates and 1 or 0 end
+  t.is_reserved = new == 'granted' and has_rates
   if new then
     save(t)
   else
@@ -48,7 +53,7 @@ local function move(t, new)
     r.units, r.members, keyed = r.units + units, r.members + holders + waiters, keyed + units
   end
   if waiters ~= 0 then renew_turn(t.key, t.priority, new == 'granted') end
-  if waiters ~= 0 or waiting > 0 and units ~= 0 and (t.key ~= '' or fair == 1) then rank(t.key) end
+  if waiters ~= 0 or waiting > 0 and (units ~= 0 or has_rates) and (t.key ~= '' or fair == 1) then rank(t.key) end
 end
 
 local function is_unanswered(t)
@@ -56,7 +61,7 @@ local function is_unanswered(t)
 end
 
 local function count_refusal(reason)
-  count('refused:' .. (reason == 'above_cap' and 'too_large' or reason))
+  count('refused:' .. (reason:find('^above_') and 'too_large' or reason))
 end
 
 -- Refuses a waiter. Its ticket stays until its client has read why.
@@ -66,16 +71,17 @@ local function turn_away(t, reason)
   notify(t)
 end
 
--- Whether a grant that has not been collected no longer fits.
+-- Whether a grant that has not been collected no longer fits. With rates, each is judged anew.
 local function is_excess(t)
-  return closed == 1 or paused_until or in_use > limit or not key_allows(t.key, 0)
+  return has_rates or closed == 1 or paused_until or in_use > limit or not key_allows(t.key, 0)
 end
 
 -- Takes back such grants, lowest priority and newest first, until the rest fit. Like the next three
 -- functions, it returns whether the steps lasted.
 local function withdraw()
   for _, member in ipairs(call('ZRANGE', INDEX, '(' .. withdrawing, '[G', 'BYLEX', 'REV', 'LIMIT', '0', steps_left + 1)) do
-    if closed == 0 and not paused_until and in_use <= limit and per_key == UNLIMITED and key_count == 0 then break end
+    local has_key_rules = per_key ~= UNLIMITED or key_count > 0
+    if not (has_rates or has_key_rules or closed == 1 or paused_until or in_use > limit) then break end
     if steps_left == 0 then return false end
     steps_left, withdrawing = steps_left - 1, member
     local t = load(member:match('\t(.*)$'))
@@ -124,16 +130,31 @@ end
 
 -- Lets the keys whose pauses have ended offer their waiters again.
 local function resume()
-  if not resuming or now < resuming + 0 then return end
+  if not resuming or micros < resuming + 0 then return end
   for key, ends in key_pauses() do
-    if waiting > 0 and resuming + 0 <= ends + 0 and ends + 0 <= now then rank('=' .. key) end
+    if waiting > 0 and resuming + 0 <= ends + 0 and ends + 0 <= micros then rank('=' .. key) end
   end
   find_resuming()
 end
 
+-- Lets the keys whose rates have room offer their waiters again.
+local function replenish()
+  if not (has_rates and waiting > 0 and budgets().has_key_rates) then return true end
+  for _, member in ipairs(call('ZRANGE', INDEX, '[W', format('(W%016d', micros + 1), 'BYLEX', 'LIMIT', '0', steps_left + 1)) do
+    if steps_left == 0 then return false end
+    steps_left = steps_left - 1
+    rank(member:sub(18))
+  end
+  return true
+end
+
+-- If the front waiter lacks only the gate's budget, when that has room.
+local front_room_at
+
 -- Grants all who fit, in order.
 local function settle()
-  if withdrawing and not withdraw() or sweep and not sweep_queue() then return false end
+  if withdrawing and not withdraw() or sweep and not sweep_queue() or not replenish() then return false end
+  front_room_at = nil
   if barrier and recovering then
     -- The tickets that return are older than the declaration.
     raise_barrier(barrier[1])
@@ -144,16 +165,24 @@ local function settle()
   while not recovering and (pinned or waiting > 0 and free() > 0) do
     local first = front()
     local pin = fair == 1 and first and first.id .. '\t' .. first.key
-    if not first or first.weight > free() then
+local fits, scarce = first and first.weight <= free(), nil
+    if fits then front_room_at, scarce = gate_shortage(first) end
+    if not fits or front_room_at then
+      if scarce then budgets().note_scarce(scarce, front_room_at) end
       -- This is `policy::stays_in_front`.
       pinned = (pin == pinned or free() > 0) and pin
       break
     end
     if steps_left == 0 then return false end
     steps_left, pinned = steps_left - 1, pin ~= pinned and pinned
-    local t = load(first.id)
-    move(t, 'granted')
-    notify(t)
+    if key_shortage(first) then
+      -- The last spare budget has gone to another key since this one was ranked.
+      rank(first.key)
+    else
+      local t = load(first.id)
+      move(t, 'granted')
+      notify(t)
+    end
   end
   return true
 end
@@ -168,19 +197,22 @@ local function tell_front()
 end
 
 
--- Any call ends a timed pause that is over, so a few of the clients that wait are told to call
--- then. If they have all died, the others' renewals do it.
+-- Any call grants whoever has only waited for the time, so a few of the clients that wait are told
+-- to call then. If they have all died, the others' renewals do it. Returns that time.
 local function set_timers()
   local old, count = timers or '', 0
-  timers = resuming and waiting > 0 and resuming .. ' '
-  if not timers then return end
+  local key = has_rates and waiting > 0 and budgets().has_key_rates and first_in('W', 'X')
+  local due = math.min(tonumber(resuming) or NEVER, front_room_at or NEVER, key and key:sub(2, 17) + 0 or NEVER)
+  timers = due < NEVER and waiting > 0 and format('%d ', due)
+  if not timers then return NEVER end
   for _, member in ipairs(call('ZRANGE', INDEX, '[Q', '(R', 'BYLEX', 'LIMIT', '0', '16')) do
     local waiter = read_place(member)
     local client = ' ' .. waiter.id:match('^(.*):') .. ' '
     if count < 3 and not timers:find(client, 1, true) then
       timers, count = timers .. client:sub(2), count + 1
-      if not old:find(client, 1, true) or old:match('%d+') + 0 > resuming + 0 then notify(waiter) end
+      if not old:find(client, 1, true) or old:match('%d+') + 0 > due then notify(waiter) end
     end
   end
+  return due
 end
 

@@ -11,6 +11,6 @@ if live and live ~= '' then return 0 end
 if type(redis.pcall('UNLINK', unpack(KEYS))) == 'table' then redis.call('DEL', unpack(KEYS)) end
 -- This tells a new gate of the same name that the old one was not lost but removed. It stays for a
 -- month, or for good if the user may not set that.
-redis.call('HSET', KEYS[4], 'removed', now)
+redis.call('HSET', KEYS[4], 'removed', string.format('%d', clock[1] * 1000000 + clock[2]))
 redis.pcall('PEXPIRE', KEYS[4], '2678400000')
 return 1
