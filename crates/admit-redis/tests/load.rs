@@ -143,3 +143,39 @@ fn five_hundred_gates_share_one_thread() {
     let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
     assert_eq!(names.filter(|name| name.starts_with("admit")).count(), 1);
 }
+
+#[test]
+fn ten_thousand_waiters_behind_one_rate_are_served_in_order_by_short_calls() {
+    let (server, _turn) = server();
+    let builder = builder(UNLIMITED, LONG).rate("2500/500ms".parse().unwrap());
+    let gate = builder.connect(server.url()).blocking().unwrap();
+    gate.pause().blocking().unwrap();
+    let waiters = ask(&gate, 10_000);
+    until(|| stats(&gate).waiting == 10_000);
+    let serve = || {
+        gate.resume().blocking().unwrap();
+        let tokens = Vec::from_iter(waiters.into_iter().map(|w| w.blocking().unwrap().token()));
+        assert!(
+            tokens.is_sorted() && tokens.windows(2501).all(|all| all[2500] - all[0] >= 500_000)
+        );
+    };
+    assert!(commands_per_call(&server, serve) < 1500);
+}
+
+#[test]
+fn a_gate_keeps_budgets_for_a_hundred_thousand_keys_and_forgets_none_early() {
+    let (server, _turn) = server();
+    let builder = builder(UNLIMITED, LONG).rate("1/day per key".parse().unwrap());
+    let gate = builder.connect(server.url()).blocking().unwrap();
+    let now = |key: usize| gate.acquire_for(key.to_string()).now();
+    for start in (0..100_000).step_by(5000) {
+        let mut requests = Vec::from_iter((start..start + 5000).map(now));
+        assert!(requests.iter_mut().all(is_pending));
+        assert!(requests.into_iter().all(|request| request.blocking().is_ok()));
+    }
+    for key in [0, 99_999, 100_000] {
+        let refusal = now(key).blocking().unwrap_err().refusal().unwrap();
+        assert!(refusal.key_limited() && refusal.retry_after() > Some(100 * LONG), "{refusal:?}");
+    }
+    assert_eq!(server.ask::<usize>("HLEN admit:{g}:spent"), 100_001);
+}

@@ -9,12 +9,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use admit::Rate;
 use admit_redis::Priority;
 
 use crate::support::*;
 
 const LIMIT: u64 = 5;
 const CAP: u64 = 3;
+/// The gate with slots also has this rate, of which a request costs its weight.
+const AMOUNT: u64 = 30;
+const PERIOD: Duration = Duration::from_millis(150);
 const LEASE: Duration = Duration::from_millis(600);
 
 /// Microseconds, on the clock that the server uses too.
@@ -31,7 +35,10 @@ fn client(url: &str, seed: u64, path: &str, has_slots: bool) -> ! {
     });
     let builder = builder(LIMIT as usize, LEASE).per_key(CAP as usize).response_timeout(LEASE);
     let builder = if has_slots {
-        builder.fair(true).slots((0..LIMIT).map(|n| n.to_string()))
+        builder
+            .fair(true)
+            .rate(Rate::new(AMOUNT, PERIOD).of("units"))
+            .slots((0..LIMIT).map(|n| n.to_string()))
     } else {
         builder
     };
@@ -43,7 +50,7 @@ fn client(url: &str, seed: u64, path: &str, has_slots: bool) -> ! {
     let (gate, log) = (gate.unwrap(), File::options().append(true).open(path).unwrap());
     let work = |mut rng: fastrand::Rng| loop {
         let (asked, weight, key) = (now(), rng.usize(1..=3), rng.u8(..3));
-        let request = gate.acquire_for(key.to_string()).weight(weight);
+        let request = gate.acquire_for(key.to_string()).weight(weight).cost("units", weight as u64);
         let request = request.priority(if has_slots {
             Priority::ALL[rng.usize(..4)]
         } else {
@@ -125,13 +132,23 @@ fn check(spans: &[Span], losses: &[u64]) -> usize {
     at_the_limit
 }
 
+/// A token is the server's time of admission. Returns how often the amount was met.
+fn check_charges(spans: &[Span], losses: &[u64]) -> usize {
+    let spent = spans.iter().map(|span| {
+        let end = losses.iter().copied().find(|&loss| loss > span.token).unwrap_or(u64::MAX);
+        let period = span.token..end.min(span.token + PERIOD.as_micros() as u64);
+        spans.iter().filter(|other| period.contains(&other.token)).map(|other| other.weight).sum()
+    });
+    spent.inspect(|&spent: &u64| assert!(spent <= AMOUNT)).filter(|&spent| spent == AMOUNT).count()
+}
+
 #[test]
 fn the_promise_holds_under_kills_cuts_and_restarts() {
     under_faults(false);
 }
 
 #[test]
-fn no_slot_is_out_twice_under_kills_cuts_and_restarts() {
+fn no_slot_is_out_twice_and_no_rate_is_passed_under_kills_cuts_and_restarts() {
     under_faults(true);
 }
 
@@ -193,6 +210,7 @@ fn under_faults(has_slots: bool) {
     drop(proxies);
     let gate = connect(&server.url(), LIMIT as usize, LONG);
     gate.acquire()
+        .cost("units", 0)
         .weight(LIMIT as usize)
         .timeout(SOON)
         .blocking()
@@ -209,5 +227,5 @@ fn under_faults(has_slots: bool) {
         losses.len(),
         spans.len()
     );
-    assert!(at_the_limit > 10);
+    assert!(at_the_limit > 10 && (!has_slots || check_charges(&spans, &losses) > 10));
 }

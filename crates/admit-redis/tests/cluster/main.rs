@@ -8,6 +8,7 @@ mod migration;
 mod model;
 mod outages;
 mod pauses;
+mod rates;
 mod recovery;
 mod resharding;
 mod restoring;

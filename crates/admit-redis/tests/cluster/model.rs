@@ -101,7 +101,7 @@ fn a_cap_that_changes_who_is_ready_and_admits_nobody_is_not_taken_for_a_loss_of_
 /// A lone request or release takes the script's short path. Together with a reading, it takes the long one.
 #[test]
 fn the_short_path_stores_what_the_long_one_does() {
-    let parts = ["header", "short", "store", "reading", "order", "queue", "operations"];
+    let parts = ["header", "short", "store", "reading", "rates", "order", "queue", "operations"];
     let script: String = parts
         .map(|part| std::fs::read_to_string(format!("src/protocol/lua/{part}.lua")).unwrap())
         .concat();
@@ -112,10 +112,10 @@ fn the_short_path_stores_what_the_long_one_does() {
     let settings = admit::scope::Settings { limit: 4, per_key: 2, ..Default::default() };
     let offer = format!("c\n0\n{}", settings.encode());
     let mut run = |name: &str, operations: &[&str]| {
-        let keys =
-            ["gate", "tickets", "leases", "usage", "index"].map(|key| format!("{name}:{key}"));
+        let keys = ["gate", "tickets", "leases", "usage", "index", "spent"]
+            .map(|key| format!("{name}:{key}"));
         let reply: Vec<redis::Value> = redis::cmd("EVAL")
-            .arg((&script, 5, &keys, 1000, 7, &offer, operations))
+            .arg((&script, 6, &keys, 1000, 7, &offer, operations))
             .query(&mut redis)
             .unwrap();
         let state: Vec<Option<String>> = server.ask(&format!("HMGET {name}:gate state"));
@@ -132,7 +132,7 @@ fn the_short_path_stores_what_the_long_one_does() {
         let (id, mode) = (rng.u8(..5), ["wait", "now", "last", "late"][rng.usize(..4)]);
         let operation = match rng.u8(..5) {
             0 | 1 => format!(
-                "ask\tc:{id}\t0\t{mode}\t{}\t1\t{}\t1\thost\t\t=label",
+                "ask\tc:{id}\t0\t{mode}\t{}\t1\t{}\t\t1\thost\t\t=label",
                 rng.u8(1..4),
                 ["", "", "=a"][rng.usize(..3)]
             ),

@@ -123,7 +123,7 @@ fn no_key_has_a_ttl() {
     let server = Server::start();
     let gate = connect(&server.url(), 1, LONG);
     let _both = (gate.acquire_for("a").blocking(), queue(&gate, ClusterGate::acquire));
-    assert!(server.ask::<String>("INFO keyspace").contains("keys=5,expires=0"));
+    assert!(server.ask::<String>("INFO keyspace").contains("keys=6,expires=0"));
 }
 
 #[test]

@@ -80,6 +80,6 @@ fn no_request_fails_and_no_lease_is_lost_while_redis_cli_reshards() {
         is_over.store(true, SeqCst);
         assert!(is_done);
     });
-    assert_eq!(nodes.each_ref().map(|node| node.ask::<usize>("DBSIZE")), [0, 0, 5]);
+    assert_eq!(nodes.each_ref().map(|node| node.ask::<usize>("DBSIZE")), [0, 0, 6]);
     assert!(!within(4 * SHORT, || permit.is_lost()));
 }

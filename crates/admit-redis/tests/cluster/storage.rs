@@ -11,7 +11,9 @@ fn a_damaged_or_newer_gate_admits_nobody() {
     let server = Server::start();
     // These are the waiters, and the time before which no lease ends.
     let state = |waiting: u8, earliest: u64| {
-        format!("HSET|admit:{{g}}:gate|state|1 1 0 0 {waiting} 0 0 0 0 0 {earliest} 1 0 9 0 0 0")
+        format!(
+            "HSET|admit:{{g}}:gate|state|1 1 0 0 {waiting} 0 0 0 0 0 {earliest} 1 0 9 0 0 0 1 0 0 0 0\n"
+        )
     };
     for damage in [
         &["HSET admit:{g}:gate state many"][..],

@@ -84,11 +84,17 @@ pub(crate) fn hands_off(holding: &ClusterGate, waiting: &ClusterGate) {
 /// The score of the empty member of `leases`.
 pub(crate) const NEVER: u64 = 1 << 52;
 
-/// Whether the gate `g` has its five keys, and they have nothing but their empty members.
+/// Whether the gate `g` has its six keys, and they have nothing but their empty members.
 pub(crate) fn is_empty(server: &Server) -> bool {
     let size = |(command, key)| server.ask::<usize>(&format!("{command} admit:{{g}}:{key}"));
-    let keys = [("HLEN", "tickets"), ("HLEN", "usage"), ("ZCARD", "leases"), ("ZCARD", "index")];
-    keys.map(size) == [1; 4] && server.ask::<usize>("DBSIZE") == 5
+    let keys = [
+        ("HLEN", "tickets"),
+        ("HLEN", "usage"),
+        ("HLEN", "spent"),
+        ("ZCARD", "leases"),
+        ("ZCARD", "index"),
+    ];
+    keys.map(size) == [1; 5] && server.ask::<usize>("DBSIZE") == 6
 }
 
 /// Whether all that is left of the gate `g` is the mark of its removal, which will expire.

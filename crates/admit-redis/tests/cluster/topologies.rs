@@ -18,7 +18,7 @@ fn gates_on_every_shard_of_a_cluster_work_through_any_node() {
     for name in ["a", "b", "c"] {
         hands_off(&open(name, &url), &open(name, &nodes[1].url()));
     }
-    assert!(nodes.iter().all(|node| node.ask::<usize>("DBSIZE") == 5));
+    assert!(nodes.iter().all(|node| node.ask::<usize>("DBSIZE") == 6));
     assert_eq!(ClusterGate::names(&url).blocking().unwrap(), ["a", "b", "c"]);
 }
 

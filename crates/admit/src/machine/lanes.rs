@@ -84,7 +84,7 @@ impl Lanes {
         let queue = &mut lane.queues[id.priority() as usize];
         queue.members.push(waiters, id);
         if queue.next.is_none() {
-            (queue.next, queue.turn) = (Some(id), self.turns.join(id.priority(), lane.rule.share));
+            (queue.next, queue.turn) = (Some(id), self.turns.join(id.priority(), lane.rule.share, None));
         }
         self.refile(waiters, lane_id);
     }
@@ -97,7 +97,7 @@ impl Lanes {
         let links = waiters.links_mut(id);
         let queue = &mut lane.queues[id.priority() as usize];
         links.turn = queue.turn;
-        queue.turn = self.turns.serve(id.priority(), lane.rule.share, queue.turn);
+        queue.turn = self.turns.serve(id.priority(), lane.rule.share, queue.turn, None);
         queue.next = links.lists[ARRIVALS].newer;
         self.grants[id.priority() as usize].push(waiters, id);
         self.pinned.take_if(|pinned| *pinned == id);

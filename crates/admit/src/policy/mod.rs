@@ -7,7 +7,7 @@ mod decide;
 mod fair;
 mod rules;
 
-pub(crate) use self::fair::{Offer, load, stays_in_front};
+pub(crate) use self::fair::{Offer, stays_in_front};
 pub use self::{
     decide::{Decision, Standing, decide, shed},
     fair::{Turn, Turns},
