@@ -147,7 +147,7 @@ fn serve<'a>(
     granted: Ticket<&[u8]>,
     all: impl IntoIterator<Item = &'a mut Ticket<&'static [u8]>>,
 ) {
-    let turn = turns.serve(granted.priority, rules.key(granted.key).share, granted.turn);
+    let turn = turns.serve(granted.priority, rules.key(granted.key).share, granted.turn, None);
     for other in all.into_iter().filter(|other| shares_turn(other, &granted)) {
         other.turn = turn;
     }
@@ -207,13 +207,13 @@ impl<'a, S: Subject> History<'a, S> {
             tickets.remove(index);
         }
         let rules = settings.rules(0);
-        let grants = decide(&rules, self.turns, &tickets).grants;
+        let grants = decide(&rules, self.turns, Default::default(), &tickets).grants;
         if grants.len() > MOST_RACERS {
             return true;
         }
         let (mut states, mut outcomes) = (vec![(self.turns, tickets)], BTreeSet::new());
         while let Some((turns, tickets)) = states.pop() {
-            let grants = decide(&rules, turns, &tickets).grants;
+            let grants = decide(&rules, turns, Default::default(), &tickets).grants;
             if grants.is_empty() {
                 let mut waiters = Vec::from_iter((0..tickets.len()).filter(|&n| !tickets[n].holds));
                 waiters.sort_by_key(|&n| tickets[n].turn);
@@ -249,9 +249,10 @@ impl<'a, S: Subject> History<'a, S> {
         ticket.priority = terms.priority;
         let waiter = self.tickets().into_iter().find(|other| shares_turn(other, &ticket));
         let share = self.settings.rules(0).key(ticket.key).share;
-        ticket.turn = waiter.map_or_else(|| self.turns.join(ticket.priority, share), |w| w.turn);
+        ticket.turn =
+            waiter.map_or_else(|| self.turns.join(ticket.priority, share, None), |w| w.turn);
         let (tickets, last) = ([self.tickets(), vec![ticket]].concat(), self.members.len());
-        let decision = decide(&self.settings.rules(0), self.turns, &tickets);
+        let decision = decide(&self.settings.rules(0), self.turns, Default::default(), &tickets);
         let is_full = self.members.iter().filter(|member| !member.ticket.holds).count()
             >= self.settings.max_waiting;
         // Whether a full queue sheds before or after such an arrival has let others in is not
@@ -304,13 +305,16 @@ impl<'a, S: Subject> History<'a, S> {
 
     /// Has each waiter hear what the policy has for it, in the order of service.
     fn settle(&mut self) {
-        let standings = decide(&self.settings.rules(0), self.turns, &self.tickets()).standings;
+        let standings =
+            decide(&self.settings.rules(0), self.turns, Default::default(), &self.tickets())
+                .standings;
         for (index, standing) in standings.into_iter().enumerate().rev() {
             if let Standing::Refused(refusal) = standing {
                 self.refuse(index, refusal);
             }
         }
-        let decision = decide(&self.settings.rules(0), self.turns, &self.tickets());
+        let decision =
+            decide(&self.settings.rules(0), self.turns, Default::default(), &self.tickets());
         for index in decision.grants {
             self.admit(index);
             let granted = self.members[index].ticket;
