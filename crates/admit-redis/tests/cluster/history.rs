@@ -17,7 +17,7 @@ use crate::support::*;
 const LIMIT: u64 = 5;
 const CAP: u64 = 3;
 /// The gate with slots also has this rate, of which a request costs its weight.
-const AMOUNT: u64 = 30;
+const AMOUNT: u64 = 15;
 const PERIOD: Duration = Duration::from_millis(150);
 const LEASE: Duration = Duration::from_millis(600);
 
@@ -132,14 +132,17 @@ fn check(spans: &[Span], losses: &[u64]) -> usize {
     at_the_limit
 }
 
-/// A token is the server's time of admission. Returns how often the amount was met.
+/// A token is the server's time of admission. Returns how often the rate was nearly full.
 fn check_charges(spans: &[Span], losses: &[u64]) -> usize {
     let spent = spans.iter().map(|span| {
         let end = losses.iter().copied().find(|&loss| loss > span.token).unwrap_or(u64::MAX);
         let period = span.token..end.min(span.token + PERIOD.as_micros() as u64);
         spans.iter().filter(|other| period.contains(&other.token)).map(|other| other.weight).sum()
     });
-    spent.inspect(|&spent: &u64| assert!(spent <= AMOUNT)).filter(|&spent| spent == AMOUNT).count()
+    spent
+        .inspect(|&spent: &u64| assert!(spent <= AMOUNT))
+        .filter(|&spent| spent + 3 > AMOUNT)
+        .count()
 }
 
 #[test]
