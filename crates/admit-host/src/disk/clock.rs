@@ -8,7 +8,7 @@ use crate::sys::clocks::Reading;
 /// From one boot to the next it follows the wall clock, but never goes back behind `time`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Clock {
-    /// In milliseconds.
+    /// In microseconds.
     pub(crate) time: u64,
     host: Reading,
 }

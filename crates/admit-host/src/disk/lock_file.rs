@@ -10,7 +10,7 @@ use admit::{Reason, Stats, policy::Turns};
 use super::Index;
 
 /// The stored order, which stays as it is when a reason is added.
-const REASONS: [Reason; 8] = [
+const REASONS: [Reason; 10] = [
     Reason::Closed,
     Reason::TooLarge,
     Reason::NoTime,
@@ -19,6 +19,8 @@ const REASONS: [Reason; 8] = [
     Reason::TimedOut,
     Reason::QueueFull,
     Reason::Paused,
+    Reason::RateLimited,
+    Reason::CostMissing,
 ];
 const HEADER_WORDS: usize = 4 + REASONS.len() + 12;
 const HEADER_LENGTH: usize = 8 * HEADER_WORDS;
@@ -29,7 +31,7 @@ const MAX_INDEX_LENGTH: u64 = 16 << 20;
 /// The file is longer than this only while the gate has many tickets.
 pub(crate) const CROWDED_LENGTH: usize = 2048;
 /// Room for the header and any one ticket.
-const IDLE_LENGTH: usize = 384;
+const IDLE_LENGTH: usize = 400;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Header {

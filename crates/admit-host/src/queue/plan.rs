@@ -120,7 +120,7 @@ impl<'a> Queue<'a> {
             .chain([(Some(NOBODYS_KEY), of_others)])
             .filter(|&(_, units)| units > 0);
         tickets.extend(sums.map(|(key, units)| policy::Ticket::new(units, key, true)));
-        let decision = policy::decide(rules, self.turns, &tickets);
+        let decision = policy::decide(rules, self.turns, Default::default(), &tickets);
         let front = decision.front.map(|front| waiters[front].clone());
         let pinned = decision.pinned.map(|pinned| waiters[pinned].number);
         let waiters = waiters.into_iter().zip(decision.standings).collect();
@@ -139,6 +139,7 @@ impl<'a> Queue<'a> {
         policy::Ticket {
             weight,
             key: ticket.key.as_deref(),
+            amounts: Default::default(),
             priority,
             holds,
             turn,
@@ -264,6 +265,7 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
         let whole = policy::decide(
             &settings.rules(10),
             Turns::default(),
+            Default::default(),
             &Vec::from_iter(all.iter().map(|ticket| queue.for_policy(ticket))),
         );
         let standing = |ticket: &Record<'_>| whole.standings[ticket.number as usize - 1];

@@ -218,7 +218,7 @@ impl<'a> Transaction<'a> {
             priority: terms.priority,
             held: false,
             has_slots: false,
-            turn: turn.unwrap_or_else(|| self.header.turns.join(terms.priority, share)),
+            turn: turn.unwrap_or_else(|| self.header.turns.join(terms.priority, share, None)),
         };
         self.index.push(&ticket);
         ticket
@@ -281,7 +281,11 @@ impl<'a> Transaction<'a> {
         let (key, priority) = (ticket.key.as_deref(), ticket.priority);
         if let Some(turn) = has_waited.then(|| self.index.turn(key, priority)).flatten() {
             let share = self.share(key.and_then(|key| str::from_utf8(key).ok()));
-            self.index.set_turn(key, priority, self.header.turns.serve(priority, share, turn));
+            self.index.set_turn(
+                key,
+                priority,
+                self.header.turns.serve(priority, share, turn, None),
+            );
         }
         self.index.set_state(&holder);
         if self.stored.settings.fair {
@@ -343,7 +347,7 @@ impl<'a> Transaction<'a> {
     /// How long the waiter `own` may sleep, if it holds a timer for the end of a pause.
     pub(crate) fn timer_of(&self, own: u64) -> Option<Duration> {
         let place = self.index.waiters().take(TIMEKEEPERS).position(|one| one.number == own)?;
-        let left = Duration::from_millis(self.queue().next_look()? - self.now);
+        let left = Duration::from_micros(self.queue().next_look()? - self.now);
         Some(left + TIMER_STAGGER * place as u32)
     }
 
