@@ -70,7 +70,8 @@ fn status_shows_who_holds_and_who_waits(site: &Site) {
         "name": "g", "limit": 4, "per_key": null, "closed": false, "in_use": 3, "waiting": 1, "keys": 1,
         "admitted": 1, "queued": 1, "cancelled": 0,
         "format": 3, "fair": false, "max_waiting": null, "slots": [], "key_settings": [],
-        "slot_env": null, "key_by": "none", "paused": false, "paused_for_seconds": null, "unapplied": [],
+        "slot_env": null, "key_by": "none", "paused": false, "paused_for_seconds": null,
+        "unapplied": [],
         "refused": {
             "closed": 0, "too_large": 0, "no_time": 0, "full": 1, "key_full": 0, "queue_full": 0, "timed_out": 0,
             "paused": 0,

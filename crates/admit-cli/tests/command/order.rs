@@ -97,7 +97,10 @@ fn a_key_has_its_own_cap_until_it_is_reset(site: &Site) {
     assert!(site.expect(75, "run g --key a --weight 4 -- true").contains("the cap of its key"));
     let expected = json!([
         { "key": "a", "limit": 3, "share": 2, "paused": false, "paused_for_seconds": null },
-        { "key": "b", "limit": "unlimited", "share": 1, "paused": false, "paused_for_seconds": null },
+        {
+            "key": "b", "limit": "unlimited", "share": 1,
+            "paused": false, "paused_for_seconds": null,
+        },
     ]);
     assert_eq!(site.status()["key_settings"], expected);
     site.expect(0, "key g a --reset");

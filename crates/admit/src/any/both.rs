@@ -27,6 +27,7 @@ pub(super) async fn acquire<G: Part>(first: &G, second: &G, mut ask: Ask) -> Res
             let queued = refusal.queued() || first.queued();
             Err(Refusal::new(refusal.reason(), queued)
                 .with_key_limited(refusal.key_limited())
+                .with_retry_after(refusal.retry_after())
                 .into())
         }
         Some(Err(failure)) => Err(failure),
