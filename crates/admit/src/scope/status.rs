@@ -27,7 +27,7 @@ pub struct Status {
     /// The limit and the counts.
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub stats: Stats,
-    /// The cap for each key, or [`UNLIMITED`].
+    /// The cap for each key, or [`UNLIMITED`](crate::UNLIMITED).
     #[cfg_attr(feature = "serde", serde(with = "crate::vocabulary::serde_forms::bound"))]
     pub per_key: usize,
     /// Whether the gate is closed.
@@ -37,7 +37,7 @@ pub struct Status {
     /// Whether keys are served by their shares. If not, waiters of one priority go in order of
     /// arrival.
     pub fair: bool,
-    /// The most requests that may wait, or [`UNLIMITED`].
+    /// The most requests that may wait, or [`UNLIMITED`](crate::UNLIMITED).
     #[cfg_attr(feature = "serde", serde(with = "crate::vocabulary::serde_forms::bound"))]
     pub max_waiting: usize,
     /// The names of the gate's units, if they have any.
