@@ -112,8 +112,9 @@ impl Crowd for Processes {
         let is_front = |child: &Child| front.label == Some(child.id().to_string());
         let index = self.children.iter().position(is_front).ok_or("the front is no child")?;
         let mut child = self.children.swap_remove(index);
-        child.kill()?;
+        let signalled = child.kill();
         child.wait()?;
+        signalled?;
         self.killed = Some(front.ticket);
         Ok(())
     }
