@@ -33,6 +33,8 @@ pub(crate) struct Connection {
     pub(crate) round_trip: Duration,
     /// Whether the server is thought to have the script in its cache.
     has_script: bool,
+    /// Whether it is thought to have no need of this handle's settings.
+    has_settings: bool,
     /// Whether the gate is thought to have an older format.
     is_older: bool,
     /// Whether the gate's slot was still on its way to this node, so that each call needs `ASKING`.
@@ -68,6 +70,7 @@ impl Connection {
         config: Arc<Config>,
         server: Conversation,
         round_trip: Duration,
+        has_script: bool,
         can_publish: bool,
         is_subscribed: bool,
     ) -> Self {
@@ -80,7 +83,8 @@ impl Connection {
             expected: VecDeque::new(),
             last_progress: now,
             round_trip,
-            has_script: false,
+            has_script,
+            has_settings: false,
             is_older: false,
             is_importing: server.is_importing,
             can_publish,
@@ -124,6 +128,7 @@ impl Connection {
         }
         // The script and the settings are sent only while the server may lack them.
         let has_script = std::mem::replace(&mut self.has_script, true);
+        let has_settings = std::mem::replace(&mut self.has_settings, true);
         let keys = &self.keys[..protocol::CURRENT_KEYS];
         match (self.is_older, has_script) {
             (true, _) => call.arg(("EVAL", protocol::MIGRATE, self.keys.len(), &self.keys)),
@@ -132,7 +137,7 @@ impl Connection {
         };
         let known = batch.known.as_ref();
         let offer = known.filter(|_| batch.restores);
-        let offer = offer.map(|known| known.to_offer(self.config.recovery, !has_script));
+        let offer = offer.map(|known| known.to_offer(self.config.recovery, !has_settings));
         let stamp = known.map_or(0, |known| known.stamp);
         call.arg((
             self.config.lease.as_millis() as u64,
@@ -220,7 +225,7 @@ impl Connection {
                 if let Checked::Format { is_older } = checked {
                     self.is_older = is_older;
                 }
-                self.has_script = false;
+                (self.has_script, self.has_settings) = (false, false);
                 Some(Event::NotRun(sent))
             }
             (_, Checked::Accepted) => {

@@ -143,7 +143,8 @@ impl Connector {
         )));
         // Before anything is asked, so that no news can fall between the two.
         server.push_for_slot(cmd("SSUBSCRIBE").arg(channel));
-        // A user may be denied these two, and can do without them.
+        // A user may be denied these three, and can do without them.
+        server.push(cmd("SCRIPT").arg(("EXISTS", &*protocol::GATE_SHA)));
         server.push(cmd("INFO").arg(("server", "memory")));
         server.push(cmd("CLUSTER").arg("SLOTS"));
 
@@ -168,6 +169,7 @@ impl Connector {
             }
         };
         let subscription = server.next_for_slot().await?;
+        let has_script = server.next().await? == Ok(Value::Array(vec![Value::Int(1)]));
         let info = server.next().await?.ok().and_then(|info| from_redis_value(info).ok());
         let info = Info(info.unwrap_or_default());
         let slots = server.next().await?.unwrap_or(Value::Nil);
@@ -196,6 +198,7 @@ impl Connector {
             Arc::clone(&self.config),
             server,
             round_trip,
+            has_script,
             can_publish,
             subscription.is_ok(),
         );

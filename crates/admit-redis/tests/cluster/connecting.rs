@@ -312,3 +312,17 @@ fn a_lease_that_is_shorter_than_the_round_trip_fails_its_request() {
             .contains("use a longer lease")
     );
 }
+
+#[test]
+fn a_new_connection_does_not_send_a_script_that_the_server_has() {
+    let server = Server::start();
+    drop(connect(&server.url(), 1, LONG));
+    let (proxy, sent) = (Proxy::new(&server), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&sent);
+    proxy.rule(move |toward, bytes| {
+        counted.fetch_add(if toward == Toward::Server { bytes.len() } else { 0 }, SeqCst);
+        Verdict::Pass
+    });
+    drop(connect(&proxy.url(), 1, LONG));
+    assert!(sent.load(SeqCst) < 4000, "{sent:?}");
+}

@@ -4,11 +4,28 @@
 -- for them all first. A read-only replica or the wrong shard refuses to run it. ARGV[1] is the
 -- client's channel.
 
-for _, command in ipairs({ 'DEL key', 'EXISTS key', 'HDEL key a', 'HGET key a', 'HGETALL key', 'HINCRBY key a 1',
-  'HLEN key', 'HMGET key a', 'HSCAN key 0', 'HSET key a b', 'HSETNX key a b', 'TIME',
-  'ZADD key 0 a', 'ZLEXCOUNT key - +', 'ZRANGE key 0 0', 'ZREM key a' }) do
+for _, command in ipairs({
+  'DEL key',
+  'EXISTS key',
+  'HDEL key a',
+  'HGET key a',
+  'HGETALL key',
+  'HINCRBY key a 1',
+  'HLEN key',
+  'HMGET key a',
+  'HSCAN key 0',
+  'HSET key a b',
+  'HSETNX key a b',
+  'TIME',
+  'ZADD key 0 a',
+  'ZLEXCOUNT key - +',
+  'ZRANGE key 0 0',
+  'ZREM key a',
+}) do
   local words = {}
-  for word in command:gmatch('%S+') do words[#words + 1] = word == 'key' and KEYS[1] or word end
+  for word in command:gmatch('%S+') do
+    words[#words + 1] = word == 'key' and KEYS[1] or word
+  end
   if not redis.acl_check_cmd(unpack(words)) then
     return redis.error_reply('NOPERM this user may not run ' .. words[1])
   end

@@ -12,4 +12,3 @@ local call, format = redis.call, string.format
 -- Each command that a script runs costs more than the rest of its work, so all that every call
 -- needs is in one field, `state`.
 local version, state = unpack(call('HMGET', GATE, 'format', 'state'))
-

@@ -30,12 +30,18 @@ end
 local function is_rate_limited(t)
   if not has_rates then return false end
   local first, leader = ahead_of(t), front_room_at and front()
-  return gate_shortage(t) or key_shortage(t) or first and key_shortage(first) or leader and leader.priority >= t.priority
+  return gate_shortage(t)
+    or key_shortage(t)
+    or first and key_shortage(first)
+    or leader and leader.priority >= t.priority
 end
 
 local function refuse(t, reason, capped)
-  local ends = (reason == 'paused' or reason == 'rate_limited' or reason == 'timed_out') and pause_of(t)
-  if ends and is_rate_limited(t) then ends = math.max(ends, micros + 1, gate_shortage(t) or 0, key_shortage(t) or 0) end
+  local ends = (reason == 'paused' or reason == 'rate_limited' or reason == 'timed_out')
+    and pause_of(t)
+  if ends and is_rate_limited(t) then
+    ends = math.max(ends, micros + 1, gate_shortage(t) or 0, key_shortage(t) or 0)
+  end
   if t.state then move(t, nil) end
   count_refusal(reason)
   local wait = ends and micros < ends and ends < NEVER and format(' %d', ends - micros)
@@ -57,11 +63,15 @@ local function admit(t)
       index = index + 1
       local repeats = (seen[name] or 0) - (out[name] or 0)
       seen[name], first[name] = (seen[name] or 0) + 1, first[name] or index
-      if repeats >= 0 then ranked[#ranked + 1] = format('%04d%04d%04d', repeats, out[name] or 0, first[name]) .. name end
+      if repeats >= 0 then
+        ranked[#ranked + 1] = format('%04d%04d%04d', repeats, out[name] or 0, first[name]) .. name
+      end
     end
     table.sort(ranked)
     local names = {}
-    for n = 1, math.min(t.weight, #ranked) do names[n] = ranked[n]:sub(13) end
+    for n = 1, math.min(t.weight, #ranked) do
+      names[n] = ranked[n]:sub(13)
+    end
     t.slots = table.concat(names, ',')
     count_out(t.slots, 1)
   end
@@ -119,20 +129,31 @@ function operations.ask(words)
     local reason = barred(t) or (mode == 'late' and 'no_time')
     if reason then return refuse(t, reason), true end
     local capped, full = is_capped(t), t.weight > free() or gate_shortage(t)
-    if not full and waiting > 0 then full = (front() or { priority = -1 }).priority >= t.priority end
+    if not full and waiting > 0 then
+      full = (front() or { priority = -1 }).priority >= t.priority
+    end
     if not (capped or full or recovering) and (settled or waiting == 0) then
       admit(t)
     elseif not settled and (mode ~= 'wait' or waiting >= max_waiting) then
       return AGAIN
     elseif mode ~= 'wait' then
-      reason = mode == 'last' and 'timed_out' or micros < pause_of(t) and 'paused'
-        or is_rate_limited(t) and 'rate_limited' or full and 'full' or 'key_full'
+      reason = mode == 'last' and 'timed_out'
+        or micros < pause_of(t) and 'paused'
+        or is_rate_limited(t) and 'rate_limited'
+        or full and 'full'
+        or 'key_full'
       return refuse(t, reason, capped), true
     else
       reason = join(t)
       if reason then return reason end
     end
-  elseif not settled and (t.state == 'waiting' and mode ~= 'wait' or t.state == 'granted' and withdrawing and is_excess(t)) then
+  elseif
+    not settled
+    and (
+      t.state == 'waiting' and mode ~= 'wait'
+      or t.state == 'granted' and withdrawing and is_excess(t)
+    )
+  then
     lease(id, expires)
     return AGAIN
   elseif t.state == 'waiting' and mode ~= 'wait' then
@@ -148,7 +169,8 @@ end
 
 -- `promised` is when the holder was last told that its lease ends.
 function operations.renew(words)
-  local id, old_number, promised, slots, description = words:match('^([^\t]+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
+  local id, old_number, promised, slots, description =
+    words:match('^([^\t]+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
   local t = load(id)
   if (not t or t.state ~= 'held' and t.state ~= 'revoked') and now < promised + 0 then
     -- The server has forgotten a live holder. It may go on if nobody can have been given its units.
@@ -177,7 +199,11 @@ function operations.leave(words)
     if has_rates then budgets().cancel(t) end
   end
   if ending ~= 'released' and (t.state == 'held' or is_unanswered(t)) then
-    if ending == 'cancelled' then count(ending) else count_refusal(ending) end
+    if ending == 'cancelled' then
+      count(ending)
+    else
+      count_refusal(ending)
+    end
   end
   move(t, nil)
   return DONE
@@ -245,7 +271,9 @@ if is_new and known == 0 then
   -- The builder did not know the time. If an earlier gate was removed, nothing of it may be merged.
   created, offered = micros, offered:gsub('\n@1\t', format('\n@%d\t', micros))
   local removed = redis.pcall('HGET', USAGE, 'removed')
-  if type(removed) == 'string' then offered = offered:gsub('\n@0\tmerged', '\n@' .. removed .. '\tmerged') end
+  if type(removed) == 'string' then
+    offered = offered:gsub('\n@0\tmerged', '\n@' .. removed .. '\tmerged')
+  end
 end
 knows_lost_gate = recovery and 0 < known and known < created
 if is_new or call('EXISTS', unpack(KEYS, 2)) < #KEYS - 1 then
@@ -285,7 +313,9 @@ if budget_module then budget_module.save() end
 save_state()
 if out then
   local names = {}
-  for name, times in pairs(out) do names[#names + 1] = (name .. ','):rep(times) end
+  for name, times in pairs(out) do
+    names[#names + 1] = (name .. ','):rep(times)
+  end
   table.sort(names)
   call('HSET', GATE, 'out', table.concat(names))
 end
@@ -297,7 +327,10 @@ end
 local has_timer = timers and timers:find(' ' .. caller .. ' ', 1, true)
 local next_change = math.min(earliest + 1, tonumber(recovering) or NEVER)
 -- It is in microseconds from now, so that a paced gate loses little between two admissions.
-local wait = math.max(math.min(math.min(next_change - now, 2 ^ 40) * 1000, has_timer and due - micros or NEVER), 0)
+local wait = math.max(
+  math.min(math.min(next_change - now, 2 ^ 40) * 1000, has_timer and due - micros or NEVER),
+  0
+)
 reply[1] = format('%d %d %d 3 %d %d', micros, wait, settled and 1 or 0, epoch, stamp)
   .. (known == stamp and '' or ' ' .. settings())
 return reply

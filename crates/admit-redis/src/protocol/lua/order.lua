@@ -29,13 +29,26 @@ end
 local function place(t)
   if t.state == 'granted' then return format('G%d%016d\t', 3 - t.priority, t.number) .. t.id end
   if t.state ~= 'waiting' then return '' end
-  return 'Q' .. t.key .. format('\t%d%016d\t%d\t', 3 - t.priority, t.number, t.weight) .. t.costs .. '\t' .. t.id
+  return 'Q'
+    .. t.key
+    .. format('\t%d%016d\t%d\t', 3 - t.priority, t.number, t.weight)
+    .. t.costs
+    .. '\t'
+    .. t.id
 end
 
 local function read_place(member)
   if not member then return nil end
-  local key, rank, number, weight, costs, id = member:match('^Q([^\t]*)\t(%d)(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
-  return { key = key, priority = 3 - rank, number = number, weight = weight + 0, costs = costs, id = id }
+  local key, rank, number, weight, costs, id =
+    member:match('^Q([^\t]*)\t(%d)(%d+)\t(%d+)\t([^\t]*)\t(.*)$')
+  return {
+    key = key,
+    priority = 3 - rank,
+    number = number,
+    weight = weight + 0,
+    costs = costs,
+    id = id,
+  }
 end
 
 -- The range of a key's waiters.
@@ -54,8 +67,11 @@ local function rule_of(key)
   if r.stamp ~= stamp then
     local _, at = settings():find('\nkey\t' .. key:sub(2) .. '\t', 1, true)
     local cap, share, ends = '-', 1, 0
-    if at then cap, share, ends = settings():match('^([^\t]+)\t(%d+)\t(%d+)', at + 1) end
-    r.stamp, r.cap, r.share, r.ends = stamp, cap == '-' and per_key or tonumber(cap) or UNLIMITED, share + 0, ends + 0
+    if at then
+      cap, share, ends = settings():match('^([^\t]+)\t(%d+)\t(%d+)', at + 1)
+    end
+    r.stamp, r.cap, r.share, r.ends =
+      stamp, cap == '-' and per_key or tonumber(cap) or UNLIMITED, share + 0, ends + 0
   end
   return r.cap, r.share, r.ends
 end
@@ -88,7 +104,8 @@ end
 
 -- A key's units for its share, with `more` added, as digits that sort.
 local function load_of(key, more)
-  local units, share = (key == '' and in_use - keyed or record(key).units) + more, select(2, rule_of(key))
+  local units, share =
+    (key == '' and in_use - keyed or record(key).units) + more, select(2, rule_of(key))
   local rest = math.fmod(units, share)
   return format('%016d%07d', (units - rest) / share, rest * 2 ^ 20 / share)
 end
@@ -102,9 +119,13 @@ end
 local function renew_turn(key, priority, is_served)
   local r, old, from = record(key), turn_of(key, priority), lane(key) .. 3 - priority
   turns = turns or { 0, 0, 0, 0, 0 }
-  if is_served and old then turns[priority + 1] = math.max(turns[priority + 1], old:sub(1, 16) + 0) end
+  if is_served and old then
+    turns[priority + 1] = math.max(turns[priority + 1], old:sub(1, 16) + 0)
+  end
   local waits = first_in(from, from .. ':')
-  if old and (is_served or not waits) then r.turns, old = r.turns:gsub('%f[%d]' .. priority .. '%d+,', ''), nil end
+  if old and (is_served or not waits) then
+    r.turns, old = r.turns:gsub('%f[%d]' .. priority .. '%d+,', ''), nil
+  end
   if waits and not old then
     turns[5] = turns[5] + 1
     local round = has_rates and budgets().round(read_place(waits).costs) or 55440
@@ -124,7 +145,9 @@ local function rank(key)
     local priority, rest = 3 - first.priority, first.number .. key
     if fair == 1 then
       rest = turn_of(key, first.priority) .. rest
-      if select(2, rule_of(key)) > 1 then challenge = 'C' .. priority .. load_of(key, first.weight) .. rest end
+      if select(2, rule_of(key)) > 1 then
+        challenge = 'C' .. priority .. load_of(key, first.weight) .. rest
+      end
       if has_rates then by_turn = 'T' .. priority .. rest end
       rest = load_of(key, 0) .. rest
     end
@@ -132,7 +155,8 @@ local function rank(key)
   end
   if first and max_waiting ~= UNLIMITED then
     local from, to = lane(key)
-    local last, crowd = read_place(last_in(from, to)), fair == 1 and call('ZLEXCOUNT', INDEX, '[' .. from, '(' .. to)
+    local last, crowd =
+      read_place(last_in(from, to)), fair == 1 and call('ZLEXCOUNT', INDEX, '[' .. from, '(' .. to)
     shed = format('S%d%016d', 3 - last.priority, crowd or 0) .. last.number .. key
   end
   r.ready, r.by_turn = refile(r.ready, ready), refile(r.by_turn, by_turn)
@@ -142,12 +166,14 @@ end
 -- The first waiter of the first key in a list.
 local function first_offer(from, to)
   local member = first_in(from, to)
-  return member and (first_of(member:match('^%u%d*(.*)$')) or error({ err = 'DAMAGED its keys disagree' }))
+  return member
+    and (first_of(member:match('^%u%d*(.*)$')) or error({ err = 'DAMAGED its keys disagree' }))
 end
 
 -- This is `Offer::overtakes`.
 local function overtakes(other, leader)
-  return other.priority == leader.priority and select(2, rule_of(other.key)) > select(2, rule_of(leader.key))
+  return other.priority == leader.priority
+    and select(2, rule_of(other.key)) > select(2, rule_of(leader.key))
     and turn_of(other.key, other.priority) < turn_of(leader.key, leader.priority)
     and load_of(other.key, 0) < load_of(leader.key, leader.weight)
 end
@@ -159,9 +185,15 @@ local function front()
   if leader and pinned then
     local id, key = pinned:match('^([^\t]*)\t(.*)$')
     local its = first_of(key)
-    if its and its.id == id and its.priority >= leader.priority and key_lets_go(its) then return its end
+    if its and its.id == id and its.priority >= leader.priority and key_lets_go(its) then
+      return its
+    end
   end
-  local challenger = leader and fair == 1 and key_count > 0 and not is_scarce and first_offer('C', 'D')
+  local challenger = leader
+    and fair == 1
+    and key_count > 0
+    and not is_scarce
+    and first_offer('C', 'D')
   return challenger and overtakes(challenger, leader) and challenger or leader
 end
 
@@ -190,4 +222,3 @@ local function barred(t)
   if limit > 0 and t.weight > limit then return 'too_large' end
   return has_rates and budgets().barred(t)
 end
-

@@ -19,7 +19,9 @@ local function count_out(names, more)
     out = {}
     count_out(call('HGET', GATE, 'out') or '', 1)
   end
-  for name in names:gmatch('[^,]+') do out[name] = (out[name] or 0) + more end
+  for name in names:gmatch('[^,]+') do
+    out[name] = (out[name] or 0) + more
+  end
 end
 
 local HAS_UNITS = { granted = true, held = true, revoked = true }
@@ -31,13 +33,16 @@ end
 -- Every change of state goes through here, which keeps the indexes in step. No state is no ticket.
 local function move(t, new)
   local old, old_place = t.state, place(t)
-  local holders, waiters = gained(HAS_UNITS[old], HAS_UNITS[new]), gained(old == 'waiting', new == 'waiting')
+  local holders, waiters =
+    gained(HAS_UNITS[old], HAS_UNITS[new]), gained(old == 'waiting', new == 'waiting')
   local units = holders * t.weight
   t.state, in_use, waiting = new, in_use + units, waiting + waiters
   -- A grant's token says whether it has reserved its costs.
   if old == 'granted' and t.is_reserved then budgets().reserve(t, -1) end
   if new == 'granted' and has_rates then budgets().reserve(t, 1) end
-  if new == 'granted' or new == 'waiting' then t.token = new == 'granted' and has_rates and 1 or 0 end
+  if new == 'granted' or new == 'waiting' then
+    t.token = new == 'granted' and has_rates and 1 or 0
+  end
   t.is_reserved = new == 'granted' and has_rates
   if new then
     save(t)
@@ -53,7 +58,9 @@ local function move(t, new)
     r.units, r.members, keyed = r.units + units, r.members + holders + waiters, keyed + units
   end
   if waiters ~= 0 then renew_turn(t.key, t.priority, new == 'granted') end
-  if waiters ~= 0 or waiting > 0 and (units ~= 0 or has_rates) and (t.key ~= '' or fair == 1) then rank(t.key) end
+  if waiters ~= 0 or waiting > 0 and (units ~= 0 or has_rates) and (t.key ~= '' or fair == 1) then
+    rank(t.key)
+  end
 end
 
 local function is_unanswered(t)
@@ -79,9 +86,15 @@ end
 -- Takes back such grants, lowest priority and newest first, until the rest fit. Like the next three
 -- functions, it returns whether the steps lasted.
 local function withdraw()
-  for _, member in ipairs(call('ZRANGE', INDEX, '(' .. withdrawing, '[G', 'BYLEX', 'REV', 'LIMIT', '0', steps_left + 1)) do
+  for _, member in
+    ipairs(
+      call('ZRANGE', INDEX, '(' .. withdrawing, '[G', 'BYLEX', 'REV', 'LIMIT', '0', steps_left + 1)
+    )
+  do
     local has_key_rules = per_key ~= UNLIMITED or key_count > 0
-    if not (has_rates or has_key_rules or closed == 1 or paused_until or in_use > limit) then break end
+    if not (has_rates or has_key_rules or closed == 1 or paused_until or in_use > limit) then
+      break
+    end
     if steps_left == 0 then return false end
     steps_left, withdrawing = steps_left - 1, member
     local t = load(member:match('\t(.*)$'))
@@ -97,7 +110,8 @@ end
 -- Ends the leases that have run out.
 local function expire()
   if now <= earliest then return true end
-  local ids = call('ZRANGE', LEASES, '-inf', format('(%d', now), 'BYSCORE', 'LIMIT', '0', steps_left)
+  local ids =
+    call('ZRANGE', LEASES, '-inf', format('(%d', now), 'BYSCORE', 'LIMIT', '0', steps_left)
   for _, id in ipairs(ids) do
     local t = load(id) or error({ err = 'DAMAGED one of its leases has no ticket' })
     if is_unanswered(t) then count('cancelled') end
@@ -111,7 +125,9 @@ end
 -- After a change of settings, judges each waiter again.
 local function sweep_queue()
   local ranked
-  for _, member in ipairs(call('ZRANGE', INDEX, '[' .. sweep, '(R', 'BYLEX', 'LIMIT', '0', steps_left + 1)) do
+  for _, member in
+    ipairs(call('ZRANGE', INDEX, '[' .. sweep, '(R', 'BYLEX', 'LIMIT', '0', steps_left + 1))
+  do
     sweep = member
     if steps_left == 0 then return false end
     steps_left = steps_left - 1
@@ -140,7 +156,20 @@ end
 -- Lets the keys whose rates have room offer their waiters again.
 local function replenish()
   if not (has_rates and waiting > 0 and budgets().has_key_rates) then return true end
-  for _, member in ipairs(call('ZRANGE', INDEX, '[W', format('(W%016d', micros + 1), 'BYLEX', 'LIMIT', '0', steps_left + 1)) do
+  for _, member in
+    ipairs(
+      call(
+        'ZRANGE',
+        INDEX,
+        '[W',
+        format('(W%016d', micros + 1),
+        'BYLEX',
+        'LIMIT',
+        '0',
+        steps_left + 1
+      )
+    )
+  do
     if steps_left == 0 then return false end
     steps_left = steps_left - 1
     rank(member:sub(18))
@@ -153,7 +182,9 @@ local front_room_at
 
 -- Grants all who fit, in order.
 local function settle()
-  if withdrawing and not withdraw() or sweep and not sweep_queue() or not replenish() then return false end
+  if withdrawing and not withdraw() or sweep and not sweep_queue() or not replenish() then
+    return false
+  end
   front_room_at = nil
   if barrier and recovering then
     -- The tickets that return are older than the declaration.
@@ -165,8 +196,10 @@ local function settle()
   while not recovering and (pinned or waiting > 0 and free() > 0) do
     local first = front()
     local pin = fair == 1 and first and first.id .. '\t' .. first.key
-local fits, scarce = first and first.weight <= free(), nil
-    if fits then front_room_at, scarce = gate_shortage(first) end
+    local fits, scarce = first and first.weight <= free(), nil
+    if fits then
+      front_room_at, scarce = gate_shortage(first)
+    end
     if not fits or front_room_at then
       if scarce then budgets().note_scarce(scarce, front_room_at) end
       -- This is `policy::stays_in_front`.
@@ -196,13 +229,16 @@ local function tell_front()
   told = first and first.id or '-'
 end
 
-
 -- Any call grants whoever has only waited for the time, so a few of the clients that wait are told
 -- to call then. If they have all died, the others' renewals do it. Returns that time.
 local function set_timers()
   local old, count = timers or '', 0
   local key = has_rates and waiting > 0 and budgets().has_key_rates and first_in('W', 'X')
-  local due = math.min(tonumber(resuming) or NEVER, front_room_at or NEVER, key and key:sub(2, 17) + 0 or NEVER)
+  local due = math.min(
+    tonumber(resuming) or NEVER,
+    front_room_at or NEVER,
+    key and key:sub(2, 17) + 0 or NEVER
+  )
   timers = due < NEVER and waiting > 0 and format('%d ', due)
   if not timers then return NEVER end
   for _, member in ipairs(call('ZRANGE', INDEX, '[Q', '(R', 'BYLEX', 'LIMIT', '0', '16')) do
@@ -215,4 +251,3 @@ local function set_timers()
   end
   return due
 end
-

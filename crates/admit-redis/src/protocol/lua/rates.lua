@@ -14,8 +14,16 @@ local function make_budgets()
   function module.read_rates()
     rates, module.has_key_rates = {}, false
     for name, unit, period, spender, amount, margin, paced in rate_text:gmatch(rate_lines) do
-      rates[#rates + 1] = { name = name, unit = unit, period = period + 0, is_per_key = spender == 'key',
-        amount = amount + 0, margin = margin + 0, span = period + margin, is_paced = paced == '1' }
+      rates[#rates + 1] = {
+        name = name,
+        unit = unit,
+        period = period + 0,
+        is_per_key = spender == 'key',
+        amount = amount + 0,
+        margin = margin + 0,
+        span = period + margin,
+        is_paced = paced == '1',
+      }
       module.has_key_rates = module.has_key_rates or spender == 'key'
     end
   end
@@ -32,8 +40,13 @@ local function make_budgets()
       while text and at <= #text do
         local name, total, reserved, paced_until, scarce_until, count, from = unpack(HEAD, text, at)
         at = from + count * SIZE
-        windows[name] = { total = total, reserved = reserved, paced_until = paced_until,
-          scarce_until = scarce_until, charges = text:sub(from, at - 1) }
+        windows[name] = {
+          total = total,
+          reserved = reserved,
+          paced_until = paced_until,
+          scarce_until = scarce_until,
+          charges = text:sub(from, at - 1),
+        }
       end
       loaded[key] = { windows = windows, exists = text }
     end
@@ -59,8 +72,14 @@ local function make_budgets()
   end
 
   local function room_at(w, rate, cost)
-    if cost == 0 then return time elseif cost > rate.amount then return NEVER end
-    local at = rate.is_paced and math.max(w.paced_until, time) + math.ceil(time_for(rate, w.reserved)) or time
+    if cost == 0 then
+      return time
+    elseif cost > rate.amount then
+      return NEVER
+    end
+    local at = rate.is_paced
+        and math.max(w.paced_until, time) + math.ceil(time_for(rate, w.reserved))
+      or time
     local excess = w.total + w.reserved + cost - rate.amount
     for from = 1, #w.charges, SIZE do
       if excess <= 0 then return at end
@@ -79,7 +98,8 @@ local function make_budgets()
       if last + rate.span > time then break end
       from, w.total = from + SIZE, w.total - charged
     end
-    local width = math.floor((rate.period + math.max(rate.margin - math.floor(rate.period / 20), 0)) / 60)
+    local width =
+      math.floor((rate.period + math.max(rate.margin - math.floor(rate.period / 20), 0)) / 60)
     -- The charge joins the latest entry that it is near, or else goes after the latest that is
     -- older.
     local before, after, new = #w.charges, #w.charges + 1, pack(CHARGE, at, at, cost)
@@ -105,8 +125,11 @@ local function make_budgets()
       local first, last, charged = unpack(CHARGE, w.charges, from)
       if first <= at and at <= last then
         cost = math.min(cost, charged)
-        w.charges = w.charges:sub(1, from - 1) .. pack(CHARGE, first, last, charged - cost) .. w.charges:sub(from + SIZE)
-        w.total, w.paced_until = w.total - cost, math.max(w.paced_until - math.floor(time_for(rate, cost)), 0)
+        w.charges = w.charges:sub(1, from - 1)
+          .. pack(CHARGE, first, last, charged - cost)
+          .. w.charges:sub(from + SIZE)
+        w.total, w.paced_until =
+          w.total - cost, math.max(w.paced_until - math.floor(time_for(rate, cost)), 0)
         return
       end
     end
@@ -124,7 +147,8 @@ local function make_budgets()
       if key ~= '' or not rate.is_per_key then
         local its = budget(rate.is_per_key and key or '')
         if not its.exists then file(key, time + rate.span) end
-        budget_count, its.exists, its.is_changed = budget_count + (its.exists and 0 or 1), true, true
+        budget_count, its.exists, its.is_changed =
+          budget_count + (its.exists and 0 or 1), true, true
         change(window(its, rate), rate)
       end
     end
@@ -135,7 +159,12 @@ local function make_budgets()
     local too_large, is_missing
     for _, rate in ipairs(rates) do
       local cost = cost_of(rate, t.costs)
-      if cost and rate.amount > 0 and cost > rate.amount and (t.key ~= '' or not rate.is_per_key) then
+      if
+        cost
+        and rate.amount > 0
+        and cost > rate.amount
+        and (t.key ~= '' or not rate.is_per_key)
+      then
         too_large = rate.is_per_key and 'above_key_rate' or too_large or 'above_rate'
       end
       is_missing = is_missing or not cost
@@ -148,10 +177,15 @@ local function make_budgets()
   function module.shortage(key, costs)
     if key ~= '' and not module.has_key_rates then return nil end
     local its, latest, slowest = budget(key), time, nil
-    if not its.exists and budget_count >= MOST_KEYS then return math.max(next_empty, time + 1) - clock_offset end
+    if not its.exists and budget_count >= MOST_KEYS then
+      return math.max(next_empty, time + 1) - clock_offset
+    end
     for _, rate in ipairs(rates) do
-      local at = rate.is_per_key == (key ~= '') and room_at(window(its, rate), rate, cost_of(rate, costs) or NEVER)
-      if at and at > time and at >= latest then latest, slowest = at, rate end
+      local at = rate.is_per_key == (key ~= '')
+        and room_at(window(its, rate), rate, cost_of(rate, costs) or NEVER)
+      if at and at > time and at >= latest then
+        latest, slowest = at, rate
+      end
     end
     return slowest and (latest < NEVER and latest - clock_offset or NEVER), slowest
   end
@@ -161,12 +195,16 @@ local function make_budgets()
     -- A rate that has been removed meanwhile goes when its budget is next stored.
     local own = sign < 0 and budget(t.key)
     if own and own.exists then own.is_changed = true end
-    update(t.key, function(w, rate) w.reserved = math.max(w.reserved + sign * (cost_of(rate, t.costs) or 0), 0) end)
+    update(t.key, function(w, rate)
+      w.reserved = math.max(w.reserved + sign * (cost_of(rate, t.costs) or 0), 0)
+    end)
   end
 
   -- Charges an admission, and returns its receipt: `NAME=TIME=COST,` for each cost and for itself.
   function module.charge(t)
-    update(t.key, function(w, rate) charge(w, rate, cost_of(rate, t.costs) or 0, time) end)
+    update(t.key, function(w, rate)
+      charge(w, rate, cost_of(rate, t.costs) or 0, time)
+    end)
     return (('*=1,' .. t.costs):gsub('=', format('=%d=', time)))
   end
 
@@ -178,7 +216,9 @@ local function make_budgets()
 
   -- A request that never got its permit costs nothing.
   function module.cancel(t)
-    for unit, at, cost in t.receipt:gmatch('([^=]+)=(%d+)=(%d+),') do adjust(refund, t.key, unit, cost + 0, at + 0) end
+    for unit, at, cost in t.receipt:gmatch('([^=]+)=(%d+)=(%d+),') do
+      adjust(refund, t.key, unit, cost + 0, at + 0)
+    end
   end
 
   -- Makes `cost` the ticket's whole cost of `unit`. This is `Receipt::settle`.
@@ -187,7 +227,9 @@ local function make_budgets()
     for name, at, charged in t.receipt:gmatch('([^=]+)=(%d+)=(%d+),') do
       local kept = name == unit and math.min(cost, charged + 0)
       if kept and kept < charged + 0 then adjust(refund, t.key, unit, charged - kept, at + 0) end
-      if kept and kept > 0 then cost, own[#own + 1] = cost - kept, { at, kept } end
+      if kept and kept > 0 then
+        cost, own[#own + 1] = cost - kept, { at, kept }
+      end
       if not kept then others[#others + 1] = name .. '=' .. at .. '=' .. charged .. ',' end
     end
     if cost > 0 then
@@ -195,14 +237,18 @@ local function make_budgets()
       own[#own + 1] = { time, cost }
       adjust(charge, t.key, unit, cost, time)
     end
-    for _, part in ipairs(own) do others[#others + 1] = unit .. format('=%d=%d,', part[1], part[2]) end
+    for _, part in ipairs(own) do
+      others[#others + 1] = unit .. format('=%d=%d,', part[1], part[2])
+    end
     t.receipt = table.concat(others)
   end
 
   -- Takes a handle's word for what it has spent: lines of a rate's name, a time and a cost.
   function module.put_back(key, lines)
     update(key, function(w, rate)
-      for name, at, cost in (rate.is_per_key == (key ~= '') and lines or ''):gmatch('([^\t]+)\t(%d+)\t(%d+)\n') do
+      for name, at, cost in
+        (rate.is_per_key == (key ~= '') and lines or ''):gmatch('([^\t]+)\t(%d+)\t(%d+)\n')
+      do
         at = math.min(at + clock_offset, time)
         if name == rate.name and time < at + rate.span then charge(w, rate, cost + 0, at) end
       end
@@ -212,7 +258,9 @@ local function make_budgets()
   function module.note_scarce(rate, at)
     local its = budget('')
     local w, ends = window(its, rate), math.min(at + clock_offset, time + rate.span) + rate.period
-    if ends > w.scarce_until then w.scarce_until, its.is_changed = ends, true end
+    if ends > w.scarce_until then
+      w.scarce_until, its.is_changed = ends, true
+    end
   end
 
   -- The gate's rate that was scarce last, or else its first, and whether that is scarce now.
@@ -220,25 +268,34 @@ local function make_budgets()
     local latest, found = -1, nil
     for _, rate in ipairs(rates) do
       local ends = not rate.is_per_key and window(budget(''), rate).scarce_until
-      if ends and ends > latest then latest, found = ends, rate end
+      if ends and ends > latest then
+        latest, found = ends, rate
+      end
     end
     return found, time < latest
   end
 
   function module.round(costs)
     local rate = module.scarcest()
-    return rate and math.floor(16 * time_for(rate, math.min(cost_of(rate, costs) or NEVER, math.max(rate.amount, 1))))
+    return rate
+      and math.floor(
+        16 * time_for(rate, math.min(cost_of(rate, costs) or NEVER, math.max(rate.amount, 1)))
+      )
   end
 
   -- Forgets some of the budgets that have become empty.
   function module.forget(most)
     if time < next_empty then return end
-    for _, member in ipairs(call('ZRANGE', INDEX, '[E', format('(E%016d', time + 1), 'BYLEX', 'LIMIT', '0', most)) do
+    for _, member in
+      ipairs(call('ZRANGE', INDEX, '[E', format('(E%016d', time + 1), 'BYLEX', 'LIMIT', '0', most))
+    do
       local key, ends = member:sub(18), 0
       call('ZREM', INDEX, member)
       for _, rate in ipairs(rates) do
         local w = rate.is_per_key and budget(key).windows[rate.name]
-        if w and w.charges ~= '' then ends = math.max(ends, select(2, unpack(CHARGE, w.charges:sub(-SIZE))) + rate.span) end
+        if w and w.charges ~= '' then
+          ends = math.max(ends, select(2, unpack(CHARGE, w.charges:sub(-SIZE))) + rate.span)
+        end
         if w and w.reserved > 0 then ends = math.max(ends, time + rate.span) end
       end
       if ends > time then
@@ -248,7 +305,9 @@ local function make_budgets()
         loaded[key], budget_count = nil, budget_count - 1
       end
     end
-    next_empty = tonumber((call('ZRANGE', INDEX, '[E', '(F', 'BYLEX', 'LIMIT', '0', '1')[1] or ''):sub(2, 17)) or NEVER
+    next_empty = tonumber(
+      (call('ZRANGE', INDEX, '[E', '(F', 'BYLEX', 'LIMIT', '0', '1')[1] or ''):sub(2, 17)
+    ) or NEVER
   end
 
   function module.save()
@@ -256,8 +315,18 @@ local function make_budgets()
       local parts = {}
       for _, rate in ipairs(its.is_changed and rates or {}) do
         local w = its.windows[rate.name]
-        parts[#parts + 1] = w and pack(HEAD, #rate.name, rate.name, w.total, w.reserved, w.paced_until,
-          w.scarce_until, #w.charges / SIZE) .. w.charges
+        parts[#parts + 1] = w
+          and pack(
+              HEAD,
+              #rate.name,
+              rate.name,
+              w.total,
+              w.reserved,
+              w.paced_until,
+              w.scarce_until,
+              #w.charges / SIZE
+            )
+            .. w.charges
       end
       if its.is_changed then call('HSET', SPENT, key, table.concat(parts)) end
       its.is_changed = false
@@ -270,7 +339,9 @@ local function make_budgets()
     local shown = { '', call('HGET', SPENT, '') }
     for key in pairs(module.has_key_rates and keys or {}) do
       local text = key ~= '' and call('HGET', SPENT, key)
-      if text then shown[#shown + 1], shown[#shown + 2] = key, text end
+      if text then
+        shown[#shown + 1], shown[#shown + 2] = key, text
+      end
     end
     return { time, shown }
   end
@@ -282,4 +353,3 @@ local function budgets()
   budget_module = budget_module or make_budgets()
   return budget_module
 end
-

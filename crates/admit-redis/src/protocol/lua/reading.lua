@@ -8,7 +8,11 @@ local function reading(what, counts)
     page = call('HSCAN', TICKETS, what, 'COUNT', '1000')
   end
   local names, totals = { 'queued', 'cancelled' }, {}
-  for reason in ('closed too_large cost_missing no_time paused rate_limited full key_full queue_full timed_out'):gmatch('%S+') do
+  for reason in
+    ('closed too_large cost_missing no_time paused rate_limited full key_full queue_full timed_out'):gmatch(
+      '%S+'
+    )
+  do
     names[#names + 1] = 'refused:' .. reason
   end
   for n, value in ipairs(call('HMGET', GATE, unpack(names))) do
@@ -16,4 +20,3 @@ local function reading(what, counts)
   end
   return { totals, counts, page, { 0, {} } }
 end
-

@@ -36,11 +36,25 @@ local resuming -- when the first timed pause of the gate or of a key ends
 local timers -- when a pause ends or a rate has room for a waiter, and the clients that have been told to call then
 local barrier -- while a looser declaration waits: its time, the last ticket before it, and how many of those remain
 local PROGRESS, progress =
-  { 'sweep', 'withdrawing', 'told', 'pinned', 'recovering', 'turns', 'paused_until', 'resuming', 'timers', 'barrier' }, {}
+  {
+    'sweep',
+    'withdrawing',
+    'told',
+    'pinned',
+    'recovering',
+    'turns',
+    'paused_until',
+    'resuming',
+    'timers',
+    'barrier',
+  },
+  {}
 
 local function numbers(text)
   local all = {}
-  for word in text:gmatch('%d+') do all[#all + 1] = word + 0 end
+  for word in text:gmatch('%d+') do
+    all[#all + 1] = word + 0
+  end
   return all
 end
 
@@ -49,12 +63,14 @@ local function load_state()
   if not words[1] then return false end
   rate_text = table.remove(words)
   has_rates = rate_text ~= ''
-  for n = 1, #words do words[n] = words[n] + 0 end
-  stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted, last_ticket, last_token, earliest,
-    per_key, fair, max_waiting, key_count, created, keyed, epoch, clock_offset, last_clock, budget_count,
-    next_empty = unpack(words)
+  for n = 1, #words do
+    words[n] = words[n] + 0
+  end
+  stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted, last_ticket, last_token, earliest, per_key, fair, max_waiting, key_count, created, keyed, epoch, clock_offset, last_clock, budget_count, next_empty =
+    unpack(words)
   if is_busy == 1 then progress = call('HMGET', GATE, unpack(PROGRESS)) end
-  sweep, withdrawing, told, pinned, recovering, turns, paused_until, resuming, timers, barrier = unpack(progress)
+  sweep, withdrawing, told, pinned, recovering, turns, paused_until, resuming, timers, barrier =
+    unpack(progress)
   recovering = recovering and now < recovering + 0 and recovering
   paused_until = paused_until and micros < paused_until + 0 and paused_until
   turns, barrier = turns and numbers(turns), barrier and numbers(barrier)
@@ -65,7 +81,9 @@ end
 local settings_text
 
 local function settings()
-  settings_text = settings_text or call('HGET', GATE, 'settings') or error({ err = 'DAMAGED it has no settings' })
+  settings_text = settings_text
+    or call('HGET', GATE, 'settings')
+    or error({ err = 'DAMAGED it has no settings' })
   return settings_text
 end
 
@@ -106,15 +124,19 @@ local function apply(both, new_stamp)
   end
   settings_text, stamp, sweep, withdrawing = text, new_stamp, 'Q', 'H'
   call('HSET', GATE, 'format', '3', 'settings', text)
-  limit, per_key = tonumber(setting('limit')) or UNLIMITED, tonumber(setting('per_key')) or UNLIMITED
+  limit, per_key =
+    tonumber(setting('limit')) or UNLIMITED, tonumber(setting('per_key')) or UNLIMITED
   max_waiting = tonumber(setting('max_waiting')) or UNLIMITED
   closed, fair = setting('closed') == 'true' and 1 or 0, setting('fair') == 'true' and 1 or 0
-  slot_count, key_count = select(2, setting('slots'):gsub('[^,]+', '')), select(2, text:gsub('\nkey\t', ''))
+  slot_count, key_count =
+    select(2, setting('slots'):gsub('[^,]+', '')), select(2, text:gsub('\nkey\t', ''))
   pinned, paused_until = fair == 1 and pinned, setting('paused_until')
   paused_until = paused_until and micros < paused_until + 0 and paused_until
   find_resuming()
   rate_text = ''
-  for line in text:gmatch('%f[^\n]rate [^\n]*\n') do rate_text = rate_text .. line end
+  for line in text:gmatch('%f[^\n]rate [^\n]*\n') do
+    rate_text = rate_text .. line
+  end
   has_rates = rate_text ~= ''
   if budget_module then budget_module.read_rates() end
 end
@@ -142,19 +164,37 @@ local records = {}
 local function record(key)
   if not records[key] then
     local text = call('HGET', USAGE, key)
-    local units, members, its_turns, ready, by_turn, challenge, shed =
-      (text or '0\t0\t\t\t\t\t'):match('^(%d+)\t(%d+)\t([%d,]*)\t([^\t]*)\t([^\t]*)\t([^\t]*)\t(.*)$')
+    local units, members, its_turns, ready, by_turn, challenge, shed = (text or '0\t0\t\t\t\t\t'):match(
+      '^(%d+)\t(%d+)\t([%d,]*)\t([^\t]*)\t([^\t]*)\t([^\t]*)\t(.*)$'
+    )
     if not units then error({ err = 'DAMAGED the usage of one of its keys cannot be read' }) end
-    records[key] = { text = text, units = units + 0, members = members + 0, turns = its_turns,
-      ready = ready, by_turn = by_turn, challenge = challenge, shed = shed }
+    records[key] = {
+      text = text,
+      units = units + 0,
+      members = members + 0,
+      turns = its_turns,
+      ready = ready,
+      by_turn = by_turn,
+      challenge = challenge,
+      shed = shed,
+    }
   end
   return records[key]
 end
 
 local function save_records()
   for key, r in pairs(records) do
-    local text = (r.members > 0 or key == '') and format('%d\t%d\t', r.units, r.members)
-      .. r.turns .. '\t' .. r.ready .. '\t' .. r.by_turn .. '\t' .. r.challenge .. '\t' .. r.shed
+    local text = (r.members > 0 or key == '')
+      and format('%d\t%d\t', r.units, r.members)
+        .. r.turns
+        .. '\t'
+        .. r.ready
+        .. '\t'
+        .. r.by_turn
+        .. '\t'
+        .. r.challenge
+        .. '\t'
+        .. r.shed
     if text ~= r.text and text then call('HSET', USAGE, key, text) end
     if text ~= r.text and not text then call('HDEL', USAGE, key) end
     r.text = text
@@ -164,24 +204,64 @@ end
 local function save_state()
   save_records()
   is_busy = has_rates and 2 or 0
-  local values = { sweep, withdrawing, told, pinned, recovering,
+  local values = {
+    sweep,
+    withdrawing,
+    told,
+    pinned,
+    recovering,
     waiting > 0 and turns and format('%d %d %d %d %d', unpack(turns)),
-    paused_until, resuming, timers, barrier and format('%d %d %d', unpack(barrier)) }
+    paused_until,
+    resuming,
+    timers,
+    barrier and format('%d %d %d', unpack(barrier)),
+  }
   for n = 1, #PROGRESS do
     local value = values[n]
     if value then is_busy = 1 end
     if value and value ~= progress[n] then call('HSET', GATE, PROGRESS[n], value) end
     if not value and progress[n] then call('HDEL', GATE, PROGRESS[n]) end
   end
-  call('HSET', GATE, 'state', format(STATE, stamp, limit, closed, slot_count, waiting, is_busy, in_use, admitted,
-    last_ticket, last_token, earliest, per_key, fair, max_waiting, key_count, created, keyed, epoch,
-    clock_offset, last_clock, budget_count, next_empty) .. '\n' .. rate_text)
+  call(
+    'HSET',
+    GATE,
+    'state',
+    format(
+      STATE,
+      stamp,
+      limit,
+      closed,
+      slot_count,
+      waiting,
+      is_busy,
+      in_use,
+      admitted,
+      last_ticket,
+      last_token,
+      earliest,
+      per_key,
+      fair,
+      max_waiting,
+      key_count,
+      created,
+      keyed,
+      epoch,
+      clock_offset,
+      last_clock,
+      budget_count,
+      next_empty
+    )
+      .. '\n'
+      .. rate_text
+  )
 end
 
 local is_shortened = false -- whether this call has made a lease that ends before all others
 
 local function lease(id, ends)
-  if ends < earliest then earliest, is_shortened = ends, true end
+  if ends < earliest then
+    earliest, is_shortened = ends, true
+  end
   call('ZADD', LEASES, format('%d', ends), id)
 end
 
@@ -197,8 +277,20 @@ end
 -- what is only shown.
 local function ticket(id, number, description, slots)
   local weight, priority, key, costs = description:match('^(%d+)\t([0-3])\t([^\t]*)\t([^\t]*)\t')
-  return weight and { id = id, number = number + 0, since = now, token = 0, slots = slots, receipt = '',
-    description = description, weight = weight + 0, priority = priority + 0, key = key, costs = costs }
+  return weight
+    and {
+      id = id,
+      number = number + 0,
+      since = now,
+      token = 0,
+      slots = slots,
+      receipt = '',
+      description = description,
+      weight = weight + 0,
+      priority = priority + 0,
+      key = key,
+      costs = costs,
+    }
 end
 
 local function load(id)
@@ -214,7 +306,15 @@ local function load(id)
 end
 
 local function save(t)
-  call('HSET', TICKETS, t.id, format('%s\t%d\t%d\t%d\t', t.state, t.number, t.since, t.token)
-    .. t.slots .. '\t' .. t.receipt .. '\t' .. t.description)
+  call(
+    'HSET',
+    TICKETS,
+    t.id,
+    format('%s\t%d\t%d\t%d\t', t.state, t.number, t.since, t.token)
+      .. t.slots
+      .. '\t'
+      .. t.receipt
+      .. '\t'
+      .. t.description
+  )
 end
-
