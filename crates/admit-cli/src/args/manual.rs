@@ -19,7 +19,8 @@ It must not be empty.
 admit sets this for each job. A nested run reads it, and fails if its wait is a deadlock.
 .TP
 .B ADMIT_TICKET, ADMIT_WEIGHT
-admit sets these to the job's ticket number and its weight.
+admit sets these to the job's ticket number and its weight. \
+`admit settle` needs ADMIT_TICKET and ADMIT_HELD to find its job.
 .TP
 .B ADMIT_SLOTS
 If the gate has slots, admit sets this to the names that the job got, \

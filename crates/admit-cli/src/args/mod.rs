@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod manual;
+pub(crate) mod rates;
 pub(crate) mod scope;
 pub(crate) mod sizes;
 pub(crate) mod values;
@@ -10,12 +11,14 @@ use std::{env, ffi::OsString, sync::LazyLock, time::Duration};
 
 use admit::{
     Priority,
+    rate::parse_cost,
     scope::{Change, KeyBy},
 };
 use clap::{ArgGroup, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
 use self::{
+    rates::Given,
     scope::Scope,
     values::{COMMAS, Limit, Slots, bound, count, duration, exit_code, ticket},
 };
@@ -30,6 +33,7 @@ Examples:
   admit status builds                   See who runs and who waits
   admit limit builds 2                  Change the limit while jobs run
   admit pause builds --for 10m          Start no job for ten minutes
+  admit run api --rate 60/min -- ./ask  Start at most 60 jobs in any minute
 
 Gates:
   A gate is a named limit that jobs share. Each user has separate gates by default.
@@ -40,10 +44,15 @@ Settings:
   looser one when the jobs that were there have gone. `admit limit` overrides a setting,
   and no declaration goes past that until `admit limit NAME --reset`.
 
+Rates:
+  A rate is AMOUNT/PERIOD for jobs, such as 500/min or 100/15m, or NAME=AMOUNT/PERIOD for
+  what jobs give with --cost NAME=N, such as tokens=20k/min. To space the starts evenly,
+  add a word, as in '10/s paced'.
+
 Exit status:
   If the job ran, admit exits with the job's own status. Otherwise:
   75   The gate refused, so the job never started; or a drain timed out
-  125  admit itself failed, or a job on a cluster gate lost its lease
+  125  admit itself failed, a --cost is missing, or a job on a cluster gate lost its lease
   126  The command could not be run
   127  The command was not found, or it starts with NAME=VALUE";
 
@@ -64,6 +73,8 @@ pub(crate) enum Action {
     Run(Run),
     /// Wait for a permit, print it as JSON, and keep it until standard input closes
     Hold(Request),
+    /// Inside a job, replace its estimated --cost with what it really cost
+    Settle(Settle),
     /// Show which jobs run and which wait, and where the gates are stored
     Status {
         /// The name of the gate [default: all gates]
@@ -176,6 +187,14 @@ pub(crate) struct Settings {
     /// With "user", a job that has no --key gets its user's name as its key; "none" ends that
     #[arg(group = "setting", long, value_name = "user|none", value_parser = values::key_by)]
     key_by: Option<KeyBy>,
+    /// Add a rate such as 500/min or tokens=20k/min, or replace the one of that unit and period;
+    /// tokens=none removes those of tokens, and none those of jobs. It can be repeated
+    #[arg(group = "setting", long, value_parser = rates::for_gate, allow_hyphen_values = true)]
+    rate: Vec<Given>,
+    /// The same as --rate, for a rate that each key has to itself
+    #[arg(group = "setting", long, value_name = "RATE", value_parser = rates::for_each_key)]
+    #[arg(allow_hyphen_values = true)]
+    key_rate: Vec<Given>,
     /// End the overrides, so that the values which jobs and programs last declared apply at once;
     /// a pause stays
     #[arg(group = "setting", long)]
@@ -188,7 +207,10 @@ impl Settings {
         if self.limit.is_some() && self.slots.as_ref().is_some_and(|slots| slots.names.len() == 1) {
             return Err(format!("--slots has one name, and a limit is given too; {COMMAS}").into());
         }
+        let rates = || self.rate.iter().chain(&self.key_rate);
         Ok(Change {
+            more_rates: rates().filter_map(Given::rate).collect(),
+            fewer_rates: rates().filter_map(Given::removal).collect(),
             limit: self.limit.map(|limit| limit.resolve(scope)).transpose()?,
             per_key: self.per_key,
             fair: (self.fair || self.no_fair).then_some(self.fair),
@@ -219,6 +241,20 @@ pub(crate) struct KeyOptions {
     /// Remove this key's own cap and share; --limit and --share then set new ones
     #[arg(long)]
     pub(crate) reset: bool,
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Settle {
+    /// The name of the gate
+    pub(crate) name: String,
+    /// What the job has cost in all, such as tokens=830
+    #[arg(required = true, value_name = "COST", value_parser = parse_cost)]
+    pub(crate) costs: Vec<(String, u64)>,
+    /// Settle for this holder, such as the ticket that `admit hold` printed [default: the job in
+    /// which this command runs]
+    #[arg(long, value_name = "N", value_parser = ticket)]
+    pub(crate) ticket: Option<u64>,
 }
 
 #[derive(clap::Args)]
@@ -265,6 +301,18 @@ pub(crate) struct Request {
     /// Declare these names for the gate's units; to take several units, use --weight
     #[arg(long, value_name = "A,B,...", value_parser = values::slots)]
     slots: Option<Slots>,
+    /// Declare a rate such as 500/min or tokens=20k/min, and create the gate if there is none.
+    /// Repeat it to give all the gate's rates; none declares that there are none
+    #[arg(long, value_parser = rates::for_gate, allow_hyphen_values = true)]
+    rate: Vec<Given>,
+    /// Declare a rate that each key has to itself; it can be repeated
+    #[arg(long, value_name = "RATE", value_parser = rates::for_each_key)]
+    #[arg(allow_hyphen_values = true)]
+    key_rate: Vec<Given>,
+    /// What this job costs under the rates of that name, such as tokens=1200; it can be repeated,
+    /// and `admit settle` corrects it
+    #[arg(long = "cost", value_name = "NAME=N", value_parser = parse_cost)]
+    pub(crate) costs: Vec<(String, u64)>,
     /// Give up if the job has not started after this long, such as 30, 1.5s, 2m or 1h30m
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub(crate) timeout: Option<Duration>,
@@ -281,13 +329,14 @@ pub(crate) struct Request {
     #[arg(long, value_name = "N", value_parser = count)]
     pub(crate) replicas: Option<usize>,
     /// Exit with this status if the gate refuses the job, unless the job is too large ever to run
+    /// or lacks a --cost
     #[arg(long, value_name = "CODE", default_value_t = REFUSED, value_parser = exit_code)]
     pub(crate) refused_exit_code: u8,
     /// Say on standard error that the job waits, and for how long it waited
     #[arg(short, long)]
     pub(crate) verbose: bool,
     /// Do not print notices, or refusals by a busy gate; a closed gate, a pause with no end, a
-    /// limit of 0, a job that is too large, and failures are still printed
+    /// limit of 0, a job that is too large or lacks a --cost, and failures are still printed
     #[arg(short, long, conflicts_with = "verbose")]
     pub(crate) quiet: bool,
 }
@@ -301,7 +350,10 @@ impl Request {
         }
         let slots = self.slots.clone();
         let settings = Settings { limit, per_key, fair, max_waiting, slots, ..Settings::default() };
-        Ok(Change { is_declaration: true, ..settings.to_change(scope)? })
+        let given = Vec::from_iter(self.rate.iter().chain(&self.key_rate));
+        let rates =
+            (!given.is_empty()).then(|| given.into_iter().filter_map(Given::rate).collect());
+        Ok(Change { is_declaration: true, rates, ..settings.to_change(scope)? })
     }
 
     /// Advice for a job that has `--slots 2`, whose user more likely needs two units than one named

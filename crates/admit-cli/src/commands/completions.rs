@@ -34,7 +34,7 @@ const ZSH: &str = r#"_admit_gates() {
 }
 "#;
 const FISH: &str = "complete -c admit -n '__fish_seen_subcommand_from \
-                    run hold status limit key pause resume drain open evict remove' \
+                    run hold settle status limit key pause resume drain open evict remove' \
                     -a '(admit --complete-gates (commandline -opc)[2..-1] 2>/dev/null)'\n";
 
 pub(crate) fn script(shell: Shell) -> Result {

@@ -1,6 +1,9 @@
 //! `admit limit`.
 
-use admit::scope::Store;
+use admit::{
+    RateUsage,
+    scope::{Change, Store},
+};
 
 use crate::{
     args::{Settings, scope::Scope},
@@ -25,6 +28,9 @@ pub(super) fn limit(scope: &Scope, options: &Settings) -> Result {
     for warning in gate.warnings() {
         say(warning);
     }
+    if !change.fewer_rates.is_empty() {
+        mention_absent_rates(name, &ask(gate.rates())?, &change);
+    }
     ask(gate.change(change.clone()))?;
     if let Some(old) = old {
         let status = ask(gate.glance())?;
@@ -42,4 +48,15 @@ pub(super) fn limit(scope: &Scope, options: &Settings) -> Result {
         confirm(format!("{name}: {text}"))?;
     }
     Ok(0.into())
+}
+
+/// A removal that finds nothing is no error, but its unit or its flag may be a slip.
+fn mention_absent_rates(name: &str, rates: &[RateUsage], change: &Change) {
+    for (unit, per_key) in &change.fewer_rates {
+        if !rates.iter().any(|rate| (&rate.unit, rate.per_key) == (unit, *per_key)) {
+            let flag = if *per_key { "--key-rate" } else { "--rate" };
+            let unit = unit.as_deref().unwrap_or("jobs");
+            say(format_args!("{name} has no {flag} of {unit} to remove"));
+        }
+    }
 }

@@ -12,6 +12,7 @@ mod pause;
 mod remove;
 mod resume;
 mod run;
+mod settle;
 mod status;
 
 use self::status::Form;
@@ -31,6 +32,7 @@ pub(crate) fn execute(Args { scope, action }: Args) -> Result {
     match action {
         Action::Run(options) => run::run(&scope, options),
         Action::Hold(options) => hold::hold(&scope, &options),
+        Action::Settle(options) => settle::settle(&scope, &options),
         Action::Status { name, json, prometheus, watch } => {
             let form = json.then_some(Form::Json).or(prometheus.then_some(Form::Prometheus));
             status::show(&scope, name.as_deref(), form.unwrap_or(Form::Text), watch)

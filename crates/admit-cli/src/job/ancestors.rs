@@ -33,6 +33,14 @@ pub(crate) fn find_parent(gate: &SharedGate) -> Result<Option<u64>, Failure> {
     Ok(parent.map(|parent| parent.ticket))
 }
 
+/// The ticket of the innermost job of this gate that this process is part of, and whether that job
+/// is among the `holders`. An outer job of the gate never stands in for one that has ended.
+pub(crate) fn enclosing_ticket(gate: &SharedGate, holders: &[Entry]) -> Option<(u64, bool)> {
+    let (inherited, identity) = (std::env::var(VARIABLE).ok()?, identity(gate));
+    let job = inherited.rsplit(' ').filter_map(Ancestor::parse).find(|job| job.gate == identity)?;
+    Some((job.ticket, holders.iter().any(|holder| job.is(holder))))
+}
+
 /// A server has many URLs, so a cluster gate goes by its name, and its holders tell the rest.
 fn identity(gate: &SharedGate) -> String {
     let dir = gate.downcast_ref::<HostGate>().and_then(|gate| gate.path().metadata().ok());

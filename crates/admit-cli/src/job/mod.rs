@@ -14,7 +14,7 @@ use admit::scope::{SharedGate, SharedPermit};
 use admit_host::HostGate;
 use admit_redis::ClusterGate;
 
-pub(crate) use self::ancestors::find_parent;
+pub(crate) use self::ancestors::{enclosing_ticket, find_parent};
 use self::running::Job;
 use crate::{
     exit::Result,

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use admit::scope::{Failure, SharedGate, SharedPermit};
+use admit::scope::{Entry, Failure, SharedGate, SharedPermit};
 
 use crate::exit;
 
@@ -22,6 +22,10 @@ pub(crate) fn guard_if_asked(_: &[OsString]) -> Option<exit::Result> {
 
 pub(crate) fn ticket_dies_with_process(_: &SharedGate) -> bool {
     false
+}
+
+pub(crate) fn enclosing_ticket(_: &SharedGate, _: &[Entry]) -> Option<(u64, bool)> {
+    None
 }
 
 pub(crate) fn find_parent(_: &SharedGate) -> Result<Option<u64>, Failure> {

@@ -4,6 +4,7 @@ pub(crate) mod messages;
 pub(crate) mod pause;
 pub(crate) mod progress;
 pub(crate) mod prometheus;
+pub(crate) mod rates;
 pub(crate) mod refusal;
 pub(crate) mod render;
 pub(crate) mod settings;

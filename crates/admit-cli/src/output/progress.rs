@@ -8,13 +8,14 @@ use std::{
 };
 
 use admit::{
-    policy::{Standing, Turns, decide},
-    scope::{Settings, Status},
+    policy::{Spent, Standing, Turns, decide},
+    scope::{Entry, Settings, Status},
 };
 
 use super::{
     messages::{is_quiet, say},
     pause::Paused,
+    rates,
 };
 use crate::{
     args::sizes::Scale,
@@ -72,8 +73,9 @@ pub(crate) fn with_progress<T>(
 /// This process's place in the queue of the gate `name`, and why it waits.
 pub(crate) fn place_in_queue(name: &str, key: Option<&str>, status: &Status) -> Option<String> {
     let Status { stats, holders, waiters, .. } = status;
-    let (scale, settings) =
-        (Scale::for_limit(stats.limit), Settings { closed: false, ..status.settings() });
+    let scale = Scale::for_limit(stats.limit);
+    // The store has said who waits for a rate, so the policy is asked only about units.
+    let settings = Settings { closed: false, rates: Vec::new(), ..status.settings() };
     let usage = format!("{} of {} in use", scale.show(stats.in_use), scale.show(stats.limit));
     let among = |count| match count {
         1 => "the only waiter".into(),
@@ -93,17 +95,28 @@ pub(crate) fn place_in_queue(name: &str, key: Option<&str>, status: &Status) -> 
     let entries = || holders.iter().chain(waiters).enumerate();
     let tickets = entries().map(|(n, entry)| entry.for_policy(n < holders.len()));
     let (rules, tickets) = (settings.rules(0), Vec::from_iter(tickets));
-    let decision = decide(&rules, Turns::default(), &tickets);
+    let decision = decide(&rules, Turns::default(), Spent::default(), &tickets);
     let (own, index) = (&waiters[place], holders.len() + place);
     let front =
         decision.front.filter(|&front| front != index).map(|front| &waiters[front - holders.len()]);
     let free = stats.limit.saturating_sub(stats.in_use);
+    // A key's own rate holds up nobody of another key.
+    let holds_up_own = |other: &&Entry| {
+        let rate = other.rate_wait.and_then(|(index, _)| status.rates.get(index));
+        rate.is_some_and(|rate| !rate.per_key || other.key == own.key)
+    };
+    let ahead = if status.fair { &waiters[..] } else { &waiters[..place] };
+    let rate_ahead = ahead.iter().find(holds_up_own).and_then(|it| rates::wait_of(it, status));
+    let own_rate = rates::wait_of(own, status).map(|wait| format!("it {wait}"));
     let reason = match (decision.standings[index], front) {
         _ if stats.limit == 0 => "the limit is 0".into(),
         (Standing::Waits(refusal), _) if refusal.key_limited() => {
             format!("its key is at its cap of {}", scale.show(rules.cap(tickets[index].key)))
         }
         _ if free == 0 => "the gate is full".into(),
+        _ if own.weight <= free && rate_ahead.is_some() => {
+            format!("a job ahead {}", rate_ahead.unwrap_or_default())
+        }
         // A status does not say whose turn it is on a fair gate.
         _ if status.fair && own.weight <= free => {
             "the free units are kept for a heavier job".into()
@@ -113,7 +126,7 @@ pub(crate) fn place_in_queue(name: &str, key: Option<&str>, status: &Status) -> 
         }
         _ => format!("it needs {} units", scale.show(own.weight)),
     };
-    let reason = paused.unwrap_or(reason);
+    let reason = paused.or(own_rate.filter(|_| stats.limit > 0)).unwrap_or(reason);
     // On a fair gate, the order of arrival says little of who is next.
     let place = match status.fair {
         true => among(waiters.len()),

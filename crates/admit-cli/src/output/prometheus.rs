@@ -3,20 +3,20 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use admit::{
-    Reason, UNLIMITED,
+    RateUsage, Reason, UNLIMITED,
     scope::{Entry, Status},
 };
 
 use super::render::{Usage, usage_by};
 
-/// A sample's label beside `gate`, if it has one, and its value.
-type Sample<'a> = (Option<(&'static str, &'a str)>, f64);
+/// A sample's labels beside `gate`, each after a comma, and its value.
+type Sample = (String, f64);
 
 struct Family {
     /// A name that ends in `_total` is a counter's, and any other a gauge's.
     name: &'static str,
     help: &'static str,
-    samples: fn(&Status) -> Vec<Sample<'_>>,
+    samples: fn(&Status) -> Vec<Sample>,
 }
 
 /// The first seven have the names and the meanings of a library gate's series.
@@ -74,6 +74,16 @@ const FAMILIES: &[Family] = &[
         samples: |s| one(time_left(s.paused, s.paused_for)),
     },
     Family {
+        name: "admit_rate_amount",
+        help: "How much each rate allows in one period.",
+        samples: |s| by_rate(s, |rate| Some(rate.amount)),
+    },
+    Family {
+        name: "admit_rate_used",
+        help: "What counts against each rate now, unless it is a rate for each key.",
+        samples: |s| by_rate(s, |rate| rate.used),
+    },
+    Family {
         name: "admit_unapplied",
         help: "1 for each setting whose value in force is not the declared one.",
         samples: |s| by("setting", s.unapplied.iter().map(|one| (&*one.setting, 1.0))),
@@ -119,21 +129,35 @@ const FAMILIES: &[Family] = &[
     },
 ];
 
-fn one(value: f64) -> Vec<Sample<'static>> {
-    vec![(None, value)]
+fn one(value: f64) -> Vec<Sample> {
+    vec![(String::new(), value)]
 }
 
-fn by<'a>(label: &'static str, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<Sample<'a>> {
+fn by<'a>(label: &'static str, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<Sample> {
     let sorted = BTreeMap::from_iter(values);
-    sorted.into_iter().map(|(text, value)| (Some((label, text)), value)).collect()
+    sorted.into_iter().map(|(text, value)| (format!(",{label}={}", quoted(text)), value)).collect()
 }
 
-fn sums<'a>(
+/// The unit of a rate of admissions is empty.
+fn by_rate(status: &Status, pick: fn(&RateUsage) -> Option<u64>) -> Vec<Sample> {
+    let sample = |rate: &RateUsage| {
+        let labels = format!(
+            ",unit={},period_seconds=\"{}\",per_key=\"{}\"",
+            quoted(rate.unit.as_deref().unwrap_or_default()),
+            rate.period.as_secs_f64(),
+            rate.per_key
+        );
+        Some((labels, pick(rate)? as f64))
+    };
+    status.rates.iter().filter_map(sample).collect()
+}
+
+fn sums(
     label: &'static str,
-    status: &'a Status,
+    status: &Status,
     text: fn(&Entry) -> &Option<String>,
     pick: fn(Usage) -> usize,
-) -> Vec<Sample<'a>> {
+) -> Vec<Sample> {
     by(label, usage_by(status, text).into_iter().map(|(text, usage)| (text, pick(usage) as f64)))
 }
 
@@ -163,11 +187,9 @@ pub(crate) fn to_prometheus(gates: &[(String, Status)], unreadable: &[String]) -
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         for (gate, status) in gates {
-            for (label, value) in samples(status) {
-                let label = label
-                    .map_or(String::new(), |(label, text)| format!(",{label}={}", quoted(text)));
+            for (labels, value) in samples(status) {
                 let value = if value.is_infinite() { "+Inf".into() } else { value.to_string() };
-                text += &format!("{name}{{gate={}{label}}} {value}\n", quoted(gate));
+                text += &format!("{name}{{gate={}{labels}}} {value}\n", quoted(gate));
             }
         }
     }

@@ -1,14 +1,15 @@
 //! Why a request was refused, or cannot join the queue.
 
-use admit::{KeySettings, Reason, Refusal, scope::Status};
+use admit::{KeySettings, Rate, Reason, Refusal, rate::Costs, scope::Status};
 
 use super::{
     messages::{notice, say},
     pause::Paused,
+    rates,
 };
 use crate::{
     args::{Request, scope::Scope, sizes::Scale},
-    exit::REFUSED,
+    exit::{FAILED, REFUSED},
     sys::MAX_TICKETS,
 };
 
@@ -45,12 +46,38 @@ pub(crate) fn report(
     // `--quiet` is for a gate that is busy. These last until a person acts.
     let lasts = has_no_units(status)
         || paused.is_some_and(|paused| paused.left.is_none())
-        || matches!(refusal.reason(), Reason::TooLarge | Reason::Closed);
+        || matches!(refusal.reason(), Reason::TooLarge | Reason::CostMissing | Reason::Closed)
+        || zero_rate(refusal, status, job, key).is_some();
     match lasts {
         true => say(text),
         false => notice(text),
     }
-    if refusal.reason() == Reason::TooLarge { REFUSED } else { job.refused_exit_code }
+    match refusal.reason() {
+        Reason::TooLarge => REFUSED,
+        Reason::CostMissing => FAILED,
+        _ => job.refused_exit_code,
+    }
+}
+
+fn costs_of(job: &Request) -> Costs {
+    job.costs.iter().cloned().collect()
+}
+
+/// A rate with an amount of 0 that has kept the job out, as it will until a person raises it.
+fn zero_rate(
+    refusal: Refusal,
+    status: Option<&Status>,
+    job: &Request,
+    key: Option<&str>,
+) -> Option<Rate> {
+    let status =
+        status.filter(|_| matches!(refusal.reason(), Reason::RateLimited | Reason::TimedOut));
+    let rates = rates::of_status(status?);
+    let amounts = costs_of(job).amounts(&rates);
+    let stops = |(rate, cost): &(Rate, u64)| {
+        rate.amount() == 0 && *cost > 0 && (key.is_some() || !rate.is_per_key())
+    };
+    rates.into_iter().zip(amounts.0).find(stops).map(|(rate, _)| rate)
 }
 
 pub(crate) fn closed(scope: &Scope, name: &str) -> String {
@@ -70,19 +97,34 @@ fn explain(
     scope: &Scope,
     status: Option<&Status>,
     paused: Option<Paused<'_>>,
-    Request { name, weight, .. }: &Request,
+    job: &Request,
     key: Option<&str>,
 ) -> String {
-    if let Some(why) = status.and_then(older_client) {
+    let Request { name, weight, .. } = job;
+    // These would stand even if the older admit's jobs had gone.
+    let is_final = matches!(refusal.reason(), Reason::Closed | Reason::TooLarge);
+    if let Some(why) = status.and_then(older_client).filter(|_| !is_final) {
+        return why;
+    }
+    let (rates, costs) = (status.map(rates::of_status).unwrap_or_default(), costs_of(job));
+    if refusal.reason() == Reason::TooLarge
+        && let Some(why) = rates::cost_too_large(&rates, &costs, key.is_some())
+    {
         return why;
     }
     let obstacles = [
         paused.map(|paused| paused.with_remedy(scope, name)),
         has_no_units(status).then(|| limit_is_zero(scope, name)),
+        zero_rate(refusal, status, job, key).map(|rate| {
+            let hint = scope.hint(format_args!("limit {name} --rate RATE"));
+            format!("the rate is {rate}; {hint} raises it")
+        }),
     ];
     let stopped = Vec::from_iter(obstacles.into_iter().flatten()).join("; also, ");
     match refusal.reason() {
         Reason::Closed => closed(scope, name),
+        Reason::CostMissing => rates::missing_costs(&rates, &costs)
+            .unwrap_or("the job gives no cost for one of the rates; add --cost NAME=N".into()),
         Reason::QueueFull => {
             let full = match status.map(|status| status.max_waiting) {
                 Some(most) if most < MAX_TICKETS => format!(
@@ -96,6 +138,11 @@ fn explain(
                 None => refusal.to_string(),
             };
             if stopped.is_empty() { full } else { format!("{full}; also, {stopped}") }
+        }
+        Reason::TooLarge
+            if refusal == Refusal::cost_too_large(refusal.queued(), refusal.key_limited()) =>
+        {
+            refusal.to_string()
         }
         Reason::TooLarge => {
             let is_own = |own: &&KeySettings| Some(&*own.key) == key;
@@ -115,6 +162,19 @@ fn explain(
             )
         }
         _ if !stopped.is_empty() => stopped,
+        Reason::RateLimited => {
+            let whose = if refusal.key_limited() { "its key" } else { "the gate" };
+            match refusal.retry_after().map(rates::show_wait) {
+                Some(wait) => format!("a rate of {whose} is used up; try again in {wait}"),
+                None => format!("a rate of {whose} is used up; wait, or try again later"),
+            }
+        }
+        Reason::TimedOut if !rates.is_empty() => {
+            match refusal.retry_after().map(rates::show_wait) {
+                Some(wait) => format!("the wait for a rate timed out; try again in {wait}"),
+                None => refusal.to_string(),
+            }
+        }
         Reason::Full => {
             let why = status.and_then(|status| why_free_units_do_not_help(status, *weight));
             why.map_or(refusal.to_string(), |why| format!("{why}; wait, or try again later"))

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     pause::{Paused, show_seconds},
+    rates,
     settings::all_unapplied,
 };
 use crate::args::{
@@ -53,6 +54,7 @@ pub(crate) fn to_text(scope: &Scope, name: &str, status: &Status) -> String {
         let variable = status.slot_env.as_ref().map(|variable| format!(" (in {variable})"));
         text += &format!("  slots: {}{}\n", status.slots.join(","), variable.unwrap_or_default());
     }
+    text.extend(status.rates.iter().map(rates::usage_line));
     text.extend(all_unapplied(scope, name, status).iter().map(|why| format!("  {why}\n")));
 
     let head = ["KEY", "IN USE", "WAITING", "LIMIT", "SHARE", "STATE"];

@@ -1,8 +1,11 @@
 //! A gate's settings, put into words.
 
-use admit::scope::{Cause, Change, Settings, Status, Unapplied, printable, show_bound};
+use admit::{
+    Rate,
+    scope::{Cause, Change, Settings, Status, Unapplied, printable, show_bound},
+};
 
-use super::messages::notice;
+use super::{messages::notice, rates};
 use crate::args::{
     scope::Scope,
     sizes::{self, Scale},
@@ -96,13 +99,31 @@ fn missing(status: &Status, declared: &Change) -> Vec<Item> {
 pub(crate) fn is_outcome_known(status: &Status, declared: &Change) -> bool {
     let is_overridden =
         |item: &Item| item.unapplied(status).is_some_and(|one| one.cause == Cause::Overridden);
-    missing(status, declared).iter().all(is_overridden)
+    let has_rates = |rates: &Vec<Rate>| {
+        let in_force = rates::of_status(status);
+        // A status does not show margins.
+        let is_in_force =
+            |rate: &Rate| in_force.contains(&rate.clone().margin(rate.period() / 100));
+        rates.len() == in_force.len() && rates.iter().all(is_in_force)
+    };
+    missing(status, declared).iter().all(is_overridden) && declared.rates.iter().all(has_rates)
+}
+
+/// The rates that are not as the list `declared` has them, or that it leaves out.
+fn unapplied_rates(status: &Status, declared: &[Rate]) -> Vec<Unapplied> {
+    let is_own = |one: &&Unapplied| match (one.declared.parse(), one.in_force.parse()) {
+        (Ok(rate), _) => declared.contains(&rate),
+        (_, Ok(in_force)) => !declared.iter().any(|rate| rate.replaces(&in_force)),
+        _ => false,
+    };
+    status.unapplied.iter().filter(|one| one.setting == "rate").filter(is_own).cloned().collect()
 }
 
 /// Tells the user which of the values that they declared are not in force, and why.
 pub(crate) fn mention_unapplied(scope: &Scope, name: &str, status: &Status, declared: &Change) {
     let missing = missing(status, declared);
-    let all = Vec::from_iter(missing.iter().filter_map(|item| item.unapplied(status)));
+    let mut all = Vec::from_iter(missing.iter().filter_map(|item| item.unapplied(status)));
+    all.extend(declared.rates.iter().flat_map(|rates| unapplied_rates(status, rates)));
     if !all.is_empty() {
         notice(format_args!("{name}: {}", explain(scope, name, &all)));
     }
@@ -134,6 +155,7 @@ pub(crate) fn differences(old: &Settings, new: Settings, change: Change) -> Chan
         fair: change.fair.or(changed(&old.fair, new.fair)),
         max_waiting: change.max_waiting.or(changed(&old.max_waiting, new.max_waiting)),
         slots: change.slots.or(changed(&old.slots, new.slots)),
+        rates: changed(&old.rates, new.rates),
         ..change
     }
 }
@@ -145,5 +167,24 @@ pub(crate) fn describe(change: &Change, old: Option<&Settings>) -> String {
         (name, Some(old)) if old == new => format!("the {name} stays at {new}"),
         (name, Some(old)) => format!("the {name} was {old} and is now {new}"),
     };
-    Vec::from_iter(items(change, old).into_iter().map(describe)).join(", and ")
+    let all = items(change, old).into_iter().chain(rates_item(change, old));
+    Vec::from_iter(all.map(describe)).join(", and ")
+}
+
+/// The whole list of rates after an override, if that has touched any.
+fn rates_item(change: &Change, old: Option<&Settings>) -> Option<Item> {
+    let Change { rates: all, more_rates, fewer_rates, .. } = change;
+    if all.is_none() && more_rates.is_empty() && fewer_rates.is_empty() {
+        return None;
+    }
+    let mut new = all.clone().or(old.map(|old| old.rates.clone())).unwrap_or_default();
+    new.retain(|rate| !fewer_rates.contains(&(rate.unit().map(String::from), rate.is_per_key())));
+    for rate in more_rates {
+        match new.iter_mut().find(|other| rate.replaces(other)) {
+            Some(other) => *other = rate.clone(),
+            None => new.push(rate.clone()),
+        }
+    }
+    let old = old.map(|old| rates::list(&old.rates));
+    Some(Item { setting: "list of rates", new: rates::list(&new), old })
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use admit::{
     UNLIMITED,
-    policy::{Rules, Standing, Turns, decide},
+    policy::{Rules, Spent, Standing, Turns, decide},
     scope::{Entry, PausedUntil, Status},
 };
 
@@ -26,10 +26,15 @@ pub(crate) fn find<'a>(status: &'a Status, own: &Entry) -> Option<Deadlock<'a>> 
     // Time or an operator ends a pause or a limit of 0, so a wait for that is no deadlock.
     settings.limit = if settings.limit == 0 { UNLIMITED } else { settings.limit };
     settings.paused_until = PausedUntil::NOT_PAUSED;
+    // Nor is a wait for a rate, since no holder has to finish for it to end.
+    settings.rates.clear();
     let rules = settings.rules(0);
     let is_paused = |waiter: &Entry| {
+        // A waiter whose key has spent its own rate holds up no other key, as in a key's pause.
+        let rate = waiter.rate_wait.and_then(|(index, _)| status.rates.get(index));
         let own = waiter.key.as_ref().and_then(|key| settings.keys.get(key));
         rules.cap(waiter.for_policy(false).key) == 0
+            || rate.is_some_and(|rate| rate.per_key)
             || own.is_some_and(|own| own.paused_until.is_paused(0))
     };
     let gate = Waits {
@@ -108,7 +113,7 @@ impl<'a> Waits<'a, '_> {
         let waits_behind = |ahead: &[&Entry], waiter: &Entry| {
             let queue = ahead.iter().chain([&waiter]).map(|entry| entry.for_policy(false));
             let tickets = Vec::from_iter(held.iter().copied().chain(queue));
-            let decision = decide(self.rules, Turns::default(), &tickets);
+            let decision = decide(self.rules, Turns::default(), Spent::default(), &tickets);
             matches!(decision.standings.last(), Some(Standing::Waits(_)))
         };
         // A waiter that fits beside the holders comes and goes, so only the others hold anyone up.

@@ -13,13 +13,14 @@ use admit::scope::{
 use admit_open::Builder;
 
 use crate::{
-    args::{Request, scope::Scope, values},
+    args::{self, Request, scope::Scope, values},
     exit::Result,
     gates::{self, brief, patience},
     job,
     output::{
         messages::{notice, say},
         progress::{place_in_queue, with_progress},
+        rates,
         refusal::{self, FORMAT, older_client},
     },
     sys,
@@ -72,6 +73,11 @@ pub(crate) fn admit(
     }
     let asked = options.to_change(scope)?;
     let terms = terms(options, &purpose)?;
+    // Such a job could never run, so it must not create a gate or change one.
+    let own_rates = asked.rates.as_deref().unwrap_or_default();
+    if let Some(why) = rates::missing_costs(own_rates, &terms.costs) {
+        return Err(format!("{name}: {why}").into());
+    }
     // A gate without slots is of no use to `--slot-env`, so none is created for it.
     let lacks_slots = purpose.slot_env.is_some() && asked.slots.as_ref().is_none_or(Vec::is_empty);
     let initial = if lacks_slots { Change::default() } else { asked.clone() };
@@ -147,6 +153,7 @@ fn terms(options: &Request, purpose: &Purpose<'_>) -> Result<Terms> {
         (options.weight.max(1), options.key.clone(), options.priority);
     (terms.label, terms.no_wait) =
         (Some(options.label.as_ref().unwrap_or(&purpose.label).clone()), options.no_wait);
+    terms.costs = args::rates::costs(&options.costs)?;
     terms.check()?;
     Ok(terms)
 }
@@ -161,6 +168,8 @@ fn prepare(gate: &SharedGate, options: &Request) -> Result<Status> {
     // Such a wait is in no queue, so `admit status` could not explain it.
     if stored.format < FORMAT
         && !options.no_wait
+        && !stored.closed
+        && (stored.stats.limit == 0 || options.weight <= stored.stats.limit)
         && let Ok(status) = gate.status().within(patience).blocking()
         && let Some(why) = older_client(&status)
     {

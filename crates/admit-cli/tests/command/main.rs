@@ -13,6 +13,7 @@ mod nesting;
 mod operating;
 mod order;
 mod pausing;
+mod rates;
 mod recipes;
 mod safety;
 mod slots;

@@ -31,6 +31,10 @@ fn a_run_says_why_it_waits_and_starts_when_the_old_jobs_end(site: &Site, end: im
     assert!(text.contains("older admit") && !text.contains("--force"), "{text}");
     assert_eq!(site.expect(75, "run g -q --timeout 0.2 -- true"), "");
     site.expect(0, "key g acme");
+    for wait in ["--no-wait", "--timeout 5"] {
+        let text = site.expect(75, &format!("run g --weight 9 {wait} -- true"));
+        assert!(text.contains("--weight 9 is above") && !text.contains("older"), "{text}");
+    }
 
     let mut command = site.script("g --timeout 30", "echo in");
     command.stderr(Stdio::piped());
