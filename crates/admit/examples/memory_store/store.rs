@@ -11,8 +11,9 @@ use std::{
 };
 
 use admit::{
-    Reason, Refusal, Stats,
-    policy::{self, Decision, Standing, Ticket, Turn, Turns},
+    Rate, Reason, Refusal, Stats,
+    policy::{self, Decision, Spent, Standing, Ticket, Turn, Turns},
+    rate::{Budget, Costs, Receipt, Spender},
     scope::{
         Change, Detail, Entry, Error, Failure, FailureKind, Settings, Status, Store, Terms, Time,
         Timeout, choose_slots,
@@ -46,7 +47,10 @@ struct State {
     wakers: HashMap<u64, Waker>,
     last_ticket: u64,
     turns: Turns,
-    /// The time of this update, in milliseconds of the store's clock.
+    /// What the gate has spent of its rates, and what each key has.
+    budget: Budget,
+    key_budgets: HashMap<String, Budget>,
+    /// The time of this update, in microseconds of the store's clock.
     now: u64,
     /// When the timer will next fire.
     timer: Option<u64>,
@@ -61,6 +65,8 @@ struct Member {
     queued: bool,
     turn: Turn,
     pinned: bool,
+    costs: Costs,
+    receipt: Receipt,
 }
 
 impl MemoryStore {
@@ -78,7 +84,7 @@ impl MemoryStore {
         if state.is_removed {
             return Err(Failure::not_found(&state.name, "in memory"));
         }
-        state.now = EPOCH.elapsed().as_millis() as u64;
+        state.now = EPOCH.elapsed().as_micros() as u64 + 1;
         // A pause may have ended since the last update, and its waiters come before this change.
         state.settle();
         let result = change(&mut state);
@@ -97,11 +103,11 @@ impl MemoryStore {
         result
     }
 
-    /// Looks again when a pause ends, so that its waiters need not poll.
+    /// Looks again when a pause ends or a rate has room, so that waiters need not poll.
     fn update_at(&self, at: u64) {
         let store = Arc::downgrade(&self.0);
         thread::spawn(move || {
-            thread::sleep(Duration::from_millis(at).saturating_sub(EPOCH.elapsed()));
+            thread::sleep(Duration::from_micros(at).saturating_sub(EPOCH.elapsed()));
             store.upgrade().map(|store| Self(store).update(|_| Ok(())))
         });
     }
@@ -138,6 +144,7 @@ impl Store for MemoryStore {
     async fn read(&self, _: Detail, _: Timeout) -> Result<Status, Failure> {
         self.update(|state| {
             let mut status = Status::new(&state.settings, 1, state.now);
+            status.rates = state.budget.usage(&state.settings.rates, state.now);
             status.stats = state.stats;
             status.stats.limit = state.settings.limit;
             for member in &state.members {
@@ -164,6 +171,20 @@ impl Store for MemoryStore {
             state.answers.insert(ticket, Err(Failure::evicted(&state.name).into()));
             Ok(true)
         })
+    }
+
+    async fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        _: Timeout,
+    ) -> Result<bool, Failure> {
+        self.update(|state| Ok(state.settle_cost(ticket, &unit, cost)))
+    }
+
+    fn settle(permit: &Permit, unit: &str, cost: u64) {
+        let _ = permit.store.update(|state| Ok(state.settle_cost(permit.ticket, unit, cost)));
     }
 
     async fn remove(&self, _: Timeout) -> Result<(), Failure> {
@@ -207,6 +228,7 @@ impl State {
 
     fn tickets(&self) -> Vec<Ticket<&[u8]>> {
         Vec::from_iter(self.members.iter().map(|member| Ticket {
+            amounts: member.costs.amounts(&self.settings.rates),
             turn: member.turn,
             pinned: member.pinned,
             ..member.entry.for_policy(member.holds)
@@ -214,11 +236,46 @@ impl State {
     }
 
     fn decide(&self) -> Decision {
-        policy::decide(&self.settings.rules(self.now), self.turns, &self.tickets())
+        let keys = self.key_budgets.iter().map(|(key, budget)| (key.as_bytes(), budget.clone()));
+        let spent = Spent { gate: self.budget.clone(), keys: keys.collect(), ..Spent::default() };
+        policy::decide(&self.settings.rules(self.now), self.turns, spent, &self.tickets())
+    }
+
+    /// Each budget follows its rates, so that changing an amount frees nothing.
+    fn replace_settings(&mut self, settings: Settings) {
+        for budget in self.key_budgets.values_mut().chain([&mut self.budget]) {
+            budget.follow(&self.settings.rates, &settings.rates);
+        }
+        self.settings = settings;
+    }
+
+    /// Makes one change to the gate's budget, and to that of a member's key.
+    fn spend(&mut self, index: usize, change: impl Fn(&mut Budget, &[Rate], Spender)) {
+        change(&mut self.budget, &self.settings.rates, Spender::Gate);
+        if let Some(key) = self.members[index].entry.key.clone() {
+            change(self.key_budgets.entry(key).or_default(), &self.settings.rates, Spender::Key);
+        }
+        self.key_budgets.retain(|_, budget| budget.empty_at(&self.settings.rates) > self.now);
+    }
+
+    /// Returns whether there is such a holder.
+    fn settle_cost(&mut self, ticket: u64, unit: &str, cost: u64) -> bool {
+        let Some(index) = self.find(ticket).filter(|&index| self.members[index].holds) else {
+            return false;
+        };
+        for step in self.members[index].receipt.settle(unit, cost, self.now) {
+            self.spend(index, |budget, rates, by| budget.adjust(rates, by, Some(unit), step));
+        }
+        true
+    }
+
+    /// How far a grant with these costs puts back its key's turn.
+    fn round(&self, costs: &Costs) -> Option<u64> {
+        self.budget.round(&self.settings.rates, &costs.amounts(&self.settings.rates))
     }
 
     fn change(&mut self, change: &Change) -> Result<(), Failure> {
-        self.settings = self.settings.changed(change, self.now)?;
+        self.replace_settings(self.settings.changed(change, self.now)?);
         self.settle();
         Ok(())
     }
@@ -241,7 +298,8 @@ impl State {
         (entry.ticket, entry.weight, entry.priority) = (ticket, terms.weight, terms.priority);
         (entry.key, entry.label) = (terms.key.clone(), terms.label.clone());
         let turn = self.peers(&entry).next().map(|other| other.turn);
-        let turn = turn.unwrap_or_else(|| self.turns.join(entry.priority, self.share(&entry)));
+        let (share, round) = (self.share(&entry), self.round(&terms.costs));
+        let turn = turn.unwrap_or_else(|| self.turns.join(entry.priority, share, round));
         let since = Instant::now();
         self.members.push(Member {
             entry,
@@ -250,6 +308,8 @@ impl State {
             queued: false,
             turn,
             pinned: false,
+            costs: terms.costs.clone(),
+            receipt: Receipt::default(),
         });
 
         let standings = self.decide().standings;
@@ -283,7 +343,7 @@ impl State {
                 self.barrier = (declared_at, self.last_ticket);
             }
             if self.members.iter().all(|member| member.entry.ticket > self.barrier.1) {
-                self.settings = next;
+                self.replace_settings(next);
             }
         }
         for (index, standing) in self.decide().standings.into_iter().enumerate().rev() {
@@ -291,11 +351,13 @@ impl State {
                 self.refuse(index, refusal);
             }
         }
-        let Decision { grants, pinned, next_look, .. } = self.decide();
+        let Decision { grants, pinned, next_look, scarce, .. } = self.decide();
         for index in grants {
             self.admit(index);
             let (entry, turn) = (self.members[index].entry.clone(), self.members[index].turn);
-            let next = self.turns.serve(entry.priority, self.share(&entry), turn);
+            let costs = self.peers(&entry).next().map(|next| next.costs.clone());
+            let round = costs.and_then(|costs| self.round(&costs));
+            let next = self.turns.serve(entry.priority, self.share(&entry), turn, round);
             for member in self.peers(&entry) {
                 member.turn = next;
             }
@@ -303,13 +365,19 @@ impl State {
         for (index, member) in self.members.iter_mut().enumerate() {
             member.pinned = pinned == Some(index);
         }
+        if let Some(shortage) = scarce {
+            self.budget.note_scarce(&self.settings.rates, shortage, self.now);
+        }
         next_look
     }
 
     fn admit(&mut self, index: usize) {
         let taken = self.members.iter().flat_map(|member| &member.entry.slots);
         let slots = choose_slots(&self.settings.slots, taken, self.members[index].entry.weight);
+        let (amounts, now) = (self.members[index].costs.amounts(&self.settings.rates), self.now);
+        self.spend(index, |budget, rates, spender| budget.charge(rates, spender, &amounts, now));
         let member = &mut self.members[index];
+        member.receipt = Receipt::new(&member.costs, now);
         (member.holds, member.since, member.entry.slots) = (true, Instant::now(), slots.clone());
         self.answers.insert(member.entry.ticket, Ok(slots));
         self.stats.admitted += 1;
@@ -326,8 +394,7 @@ impl State {
 
     fn refuse(&mut self, index: usize, why: Refusal) {
         let Member { entry, queued, .. } = self.members.remove(index);
-        let refusal = Refusal::new(why.reason(), queued).with_key_limited(why.key_limited());
-        self.answers.insert(entry.ticket, Err(refusal.with_retry_after(why.retry_after()).into()));
+        self.answers.insert(entry.ticket, Err(why.with_queued(queued).into()));
         self.stats.add_refused(why.reason(), 1);
     }
 }

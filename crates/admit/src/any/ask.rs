@@ -55,9 +55,13 @@ impl Ask {
 
     #[inline(always)]
     pub(super) fn in_process<K: Key>(self, gate: Gate<K>, key: K) -> Request<'static, K> {
-        let (times, Terms { weight, priority, label, .. }) = (self.terms.times(), self.terms);
+        let (times, Terms { weight, priority, label, costs, .. }) =
+            (self.terms.times(), self.terms);
         let origin = Origin { location: self.location, label: label.map(String::into_boxed_str) };
-        Request::owned(gate.engine, key, times, origin).weight(weight).priority(priority)
+        Request::owned(gate.engine, key, times, origin)
+            .weight(weight)
+            .priority(priority)
+            .with_costs(costs)
     }
 
     #[inline(always)]

@@ -3,35 +3,56 @@
 use std::{future::poll_fn, pin::Pin, task::Poll};
 
 use super::{
+    AnyPermit,
     ask::{Ask, Part},
     permit::Parts,
 };
 use crate::{
-    Refusal,
+    rate::Costs,
     scope::{Error, Failure},
 };
+
+/// The permits of a request that has yet to pass both gates. If it never does, its work never
+/// starts, so its costs are given back.
+struct Unused {
+    /// The last one taken comes first.
+    permits: [Option<AnyPermit>; 2],
+    costs: Costs,
+}
+
+impl Drop for Unused {
+    fn drop(&mut self) {
+        for permit in self.permits.iter().flatten() {
+            for (unit, _) in self.costs.iter() {
+                permit.settle(unit, 0);
+            }
+        }
+    }
+}
 
 pub(super) async fn acquire<G: Part>(first: &G, second: &G, mut ask: Ask) -> Result<Parts, Error> {
     let start = ask.clock().now();
     let first = first.acquire(ask.clone()).await?;
     ask.spend_since(start);
 
+    let mut unused = Unused { permits: [None, None], costs: ask.terms.costs.clone() };
+    let [second_permit, first_permit] = &mut unused.permits;
+    let first = &*first_permit.insert(first);
     let (mut lost, mut second) = (first.lost(), second.acquire(ask));
     let second = poll_fn(|cx| match Pin::new(&mut second).poll(cx) {
         Poll::Ready(answer) => Poll::Ready(Some(answer)),
         Poll::Pending => Pin::new(&mut lost).poll(cx).map(|()| None),
     });
     match second.await {
-        Some(Ok(second)) if !first.is_lost() => Ok(Parts::of([second, first])),
+        Some(Ok(second)) if !first.is_lost() => {
+            Ok(Parts::of([second, first_permit.take().expect("it was put there above")]))
+        }
         Some(Err(Error::Refused(refusal))) => {
-            let queued = refusal.queued() || first.queued();
-            Err(Refusal::new(refusal.reason(), queued)
-                .with_key_limited(refusal.key_limited())
-                .with_retry_after(refusal.retry_after())
-                .into())
+            Err(refusal.with_queued(refusal.queued() || first.queued()).into())
         }
         Some(Err(failure)) => Err(failure),
-        Some(Ok(_)) | None => {
+        answer @ (Some(Ok(_)) | None) => {
+            *second_permit = answer.and_then(Result::ok);
             // The cause decides whether a fallback may admit the request.
             let cause = first.lost_cause().unwrap_or_else(Failure::lost_lease);
             let message =

@@ -151,6 +151,17 @@ impl AnyPermit {
         }
     }
 
+    /// Replaces the estimated cost under the name `unit`, at each gate that charged it; see
+    /// [`Permit::settle`]. It never waits.
+    pub fn settle(&self, unit: impl AsRef<str>, cost: u64) {
+        let unit = unit.as_ref();
+        self.visit(&mut |permit| match (&permit.0, permit.own()) {
+            (Kind::InProcess(permit), _) => permit.settle(unit, cost),
+            (_, Some(own)) => own.settle(unit, cost),
+            (_, None) => {}
+        });
+    }
+
     /// The names of its units, if a host or cluster gate has a list of slots. If several gates gave
     /// names, these are the last gate's.
     pub fn slots(&self) -> &[String] {

@@ -43,6 +43,13 @@ impl AnyRequest {
         self
     }
 
+    /// What the work costs under the name `unit`; see [`Request::cost`](crate::Request::cost).
+    /// Every gate that the request passes is told.
+    pub fn cost(mut self, unit: impl AsRef<str>, cost: u64) -> Self {
+        self.ask.terms.costs.set(unit.as_ref(), cost);
+        self
+    }
+
     /// The rank in the queue. A higher priority is served first, and is the last to be refused by a
     /// full queue.
     #[inline]

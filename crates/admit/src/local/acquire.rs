@@ -319,7 +319,8 @@ impl<'a, K: Key> Request<'a, K> {
     ///
     /// # Errors
     ///
-    /// `Closed`, `TooLarge`, `NoTime`, `QueueFull` or `TimedOut`; see [`Reason`](crate::Reason).
+    /// `Closed`, `TooLarge`, `CostMissing`, `NoTime`, `QueueFull` or `TimedOut`; see
+    /// [`Reason`](crate::Reason).
     #[inline]
     pub fn blocking(mut self) -> Result<Permit<'a>, Refusal> {
         match self.take_from_fast_path().ok().or_else(|| self.take_if_quiet()) {

@@ -6,7 +6,7 @@ use super::{
     config::Config,
     engine::{Engine, Keyring},
 };
-use crate::{Clock, Gate, Key};
+use crate::{Clock, Gate, Key, Rate, RateError};
 
 /// The settings of a new gate, from [`Gate::builder`].
 ///
@@ -102,7 +102,34 @@ impl<K: Key> Builder<K> {
         self
     }
 
-    /// Chooses the clock for timeouts and deadlines. The default is [`Clock::Auto`].
+    /// Adds a rate, which bounds what starts in any span of its period. A gate has at most 8.
+    ///
+    /// A request gets its units and its charges to all the rates together, or nothing. A charge is
+    /// spent: dropping the permit does not give it back, and only
+    /// [`settle`](crate::Permit::settle) changes it. A request that is refused or cancelled costs
+    /// nothing.
+    ///
+    /// With a rate [for each key](Rate::per_key), the gate remembers a key until its charges have
+    /// expired. It does so for at most 100,000 keys, and a further key waits for one of them to go.
+    /// On a gate without keys, such a rate counts all requests as one key.
+    ///
+    /// ```
+    /// use admit::{Gate, Reason};
+    ///
+    /// let gate = Gate::builder(20).rate("2/min".parse()?).build()?;
+    /// drop((gate.try_acquire()?, gate.try_acquire()?));
+    ///
+    /// let refusal = gate.try_acquire().unwrap_err();
+    /// assert_eq!(refusal.reason(), Reason::RateLimited);
+    /// assert!(refusal.retry_after().is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.config.rates.push(rate);
+        self
+    }
+
+    /// Chooses the clock for timeouts, deadlines and rates. The default is [`Clock::Auto`].
     pub fn clock(mut self, clock: Clock) -> Self {
         self.config.clock = clock;
         self
@@ -164,8 +191,8 @@ impl<K: Key> Builder<K> {
     ///
     /// # Errors
     ///
-    /// Unless `floor <= limit <= ceiling`, an adaptive gate starts above 0, and a gate with metrics
-    /// has a name.
+    /// Unless `floor <= limit <= ceiling`, an adaptive gate starts above 0, a gate with metrics has
+    /// a name, and [`Gate::set_rates`] would accept the rates.
     pub fn build(self) -> Result<Gate<K>, ConfigError> {
         if let Some(contradiction) = Contradiction::find(&self.config) {
             return Err(ConfigError(contradiction));
@@ -188,7 +215,7 @@ impl<K> fmt::Debug for Builder<K> {
     }
 }
 
-/// A [`Builder`]'s settings contradict each other.
+/// A [`Builder`]'s settings contradict each other, or one of its rates is not allowed.
 ///
 /// ```
 /// let error = admit::Gate::builder(100).ceiling(64).build().unwrap_err();
@@ -207,6 +234,7 @@ enum Contradiction {
     LimitAboveCeiling { limit: usize, ceiling: usize },
     AdaptiveFromZero,
     MetricsWithoutName,
+    BadRate(RateError),
 }
 
 impl Contradiction {
@@ -223,14 +251,15 @@ impl Contradiction {
         } else if config.wanted.metrics && config.name.is_none() {
             Some(Self::MetricsWithoutName)
         } else {
-            None
+            Rate::check_all(&config.rates).err().map(Self::BadRate)
         }
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
+        match &self.0 {
+            Contradiction::BadRate(error) => error.fmt(f),
             Contradiction::MetricsWithoutName => f.write_str(
                 "metrics are labelled with the gate's name, and it has none; call `name`",
             ),

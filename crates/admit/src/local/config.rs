@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Clock, UNLIMITED, watch::Wanted};
+use crate::{Clock, Rate, UNLIMITED, watch::Wanted};
 
-/// A gate's settings as it was built. The machine has the limit and the cap that are in force.
+/// A gate's settings as it was built. The machine has the limit, cap and rates in force.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(crate) name: Option<String>,
@@ -13,6 +13,7 @@ pub(crate) struct Config {
     pub(crate) ceiling: usize,
     pub(crate) max_waiting: usize,
     pub(crate) per_key: usize,
+    pub(crate) rates: Vec<Rate>,
     pub(crate) clock: Clock,
     /// The time since 1970 when the gate is built, in place of the system's.
     pub(crate) wall_time: Option<Duration>,
@@ -28,6 +29,7 @@ impl Config {
             ceiling: UNLIMITED,
             max_waiting: UNLIMITED,
             per_key: UNLIMITED,
+            rates: Vec::new(),
             clock: Clock::Auto,
             wall_time: None,
             wanted: Wanted::default(),

@@ -192,8 +192,8 @@ impl<K> Gate<K> {
         limit
     }
 
-    /// The largest weight that [`Request::now`] would get at normal priority, ignoring the caps and
-    /// pauses of keys. It is 0 while the gate is paused.
+    /// The largest weight that [`Request::now`] would get at normal priority, ignoring the rates
+    /// and the caps and pauses of keys. It is 0 while the gate is paused.
     ///
     /// On an idle [adaptive](crate::Builder::adaptive) gate that is its upper bound, because it
     /// admits one request of that weight. It does not mean that so many separate requests would be

@@ -160,6 +160,12 @@ impl KeyTable {
         key.inspect(|_| shrink(table))
     }
 
+    /// The lane of a key, if it has one.
+    #[inline(always)]
+    pub(crate) fn lane_of<K: Key>(&mut self, hash: KeyHash, key: &K) -> Option<Id> {
+        self.entries::<K>().find(hash.for_table(), |entry| entry.key == *key)?.lane()
+    }
+
     /// The lane of a key that a permit names by its hash.
     pub(crate) fn lane_of_hash<K: Key>(&mut self, machine: &mut Machine, hash: KeyHash) -> LaneId {
         self.entries::<K>()

@@ -4,6 +4,7 @@ mod acquire;
 mod attached;
 mod builder;
 mod config;
+mod details;
 mod drain;
 pub(crate) mod engine;
 pub(crate) mod fast_path;
@@ -12,6 +13,7 @@ mod keys;
 mod mailboxes;
 mod pause;
 mod permit;
+mod rates;
 mod refusal_count;
 mod request;
 

@@ -76,6 +76,30 @@ impl<'a> Permit<'a> {
         }
     }
 
+    /// Replaces the estimate that the request gave as its [`cost`](crate::Request::cost) under the
+    /// name `unit`. The last call stands. It never waits, and is never refused.
+    ///
+    /// What it gives back is free for others at once. An excess is charged now, even above the
+    /// rate's amount, and later requests wait for it. It does nothing if no rate counts `unit`, or
+    /// if the gate had no rate of any cost when it admitted the request.
+    ///
+    /// Permits that were [split](Self::split) from one request share its costs, and any of them can
+    /// settle those. A permit that is [attached](Self::attach) or in a [`Ledger`](crate::Ledger) can
+    /// no longer be settled, so its last cost stands.
+    ///
+    /// ```
+    /// let gate = admit::Gate::builder(8).rate("tokens=20k/min".parse()?).build()?;
+    /// let permit = gate.acquire().cost("tokens", 1200).now()?;
+    /// permit.settle("tokens", 830);
+    /// assert_eq!(gate.rates()[0].used, Some(830));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn settle(&self, unit: impl AsRef<str>, cost: u64) {
+        if let Some((engine, receipt)) = self.gate().zip(self.claim.receipt()) {
+            engine.settle(receipt, unit.as_ref(), cost);
+        }
+    }
+
     /// Gives back all but `weight` units at once. 0 is taken as 1, and a weight that is no smaller
     /// does nothing.
     ///
@@ -92,7 +116,8 @@ impl<'a> Permit<'a> {
         }
     }
 
-    /// Takes `more` units, now or not at all. It works on a closed gate too.
+    /// Takes `more` units, now or not at all. It works on a closed gate too. It is no new
+    /// admission, so rates neither count it nor hold it back.
     ///
     /// It passes the waiters, since one of them may need the very units that this holder cannot
     /// give back until it has grown. So holders that grow without end can starve the waiters.
@@ -138,7 +163,8 @@ impl<'a> Permit<'a> {
         Some(Self::new(Some(engine.clone()), engine.split(&mut self.claim, weight)))
     }
 
-    /// Takes over the units of `other`.
+    /// Takes over the units of `other`. The costs of `other` stay spent, and
+    /// [`settle`](Self::settle) goes on to mean this permit's own.
     ///
     /// # Errors
     ///

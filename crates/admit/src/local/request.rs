@@ -10,12 +10,14 @@ use std::{
 };
 
 use super::{
+    details::Details,
     engine::{Engine, Handle},
     fast_path::Declined,
 };
 use crate::{
     Key, Permit, Priority, Refusal, UNLIMITED,
     machine::{Answer, Arrival, Ask, Claim, Machine, SOLE_LANE, WaiterId},
+    rate::Costs,
     time::TimeOptions,
     util::contain,
     watch::{Event, Origin},
@@ -54,7 +56,7 @@ pub struct Request<'a, K = ()> {
     pub(crate) weight: usize,
     priority: Priority,
     pub(crate) times: TimeOptions,
-    origin: Origin,
+    details: Details,
 }
 
 impl<'a, K: Key> Request<'a, K> {
@@ -67,7 +69,7 @@ impl<'a, K: Key> Request<'a, K> {
             weight: 1,
             priority: Priority::Normal,
             times: TimeOptions::default(),
-            origin: Origin { location: Location::caller(), label: None },
+            details: Origin { location: Location::caller(), label: None }.into(),
         }
     }
 
@@ -75,7 +77,27 @@ impl<'a, K: Key> Request<'a, K> {
     #[inline(always)]
     pub(crate) fn owned(engine: Arc<Engine>, key: K, times: TimeOptions, origin: Origin) -> Self {
         let (engine, priority) = (Some(Cow::Owned(engine)), Priority::Normal);
-        Self { engine, key: Some(key), weight: 1, priority, times, origin }
+        Self { engine, key: Some(key), weight: 1, priority, times, details: origin.into() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_costs(mut self, costs: Costs) -> Self {
+        if !costs.is_empty() {
+            self.details.change_costs(|own| *own = costs);
+        }
+        self
+    }
+
+    /// Says what the work costs under the name `unit`, for the gate's [rates](crate::Builder::rate).
+    /// Give an estimate here, and the real cost to [`Permit::settle`].
+    ///
+    /// A request that gives no cost for a unit that the gate limits gets
+    /// [`CostMissing`](crate::Reason::CostMissing), and a cost above a rate's whole amount gets
+    /// [`TooLarge`](crate::Reason::TooLarge). A cost that no rate counts is ignored. Names match in
+    /// either letter case, and the last cost under a name stands.
+    pub fn cost(mut self, unit: impl AsRef<str>, cost: u64) -> Self {
+        self.details.change_costs(|costs| costs.set(unit.as_ref(), cost));
+        self
     }
 
     /// How many units to take. The request gets all of them or none. The default is 1, and 0 is
@@ -128,7 +150,7 @@ impl<'a, K: Key> Request<'a, K> {
     #[inline]
     pub fn label(mut self, label: impl fmt::Display) -> Self {
         if self.engine().config.wanted.holders {
-            self.origin.label = Some(label.to_string().into());
+            self.details.set_label(label.to_string().into());
         }
         self
     }
@@ -136,17 +158,17 @@ impl<'a, K: Key> Request<'a, K> {
     /// Ends the borrow of the gate. The permit that this request gives is owned too.
     #[inline]
     pub fn into_owned(self) -> Request<'static, K> {
-        let Self { engine, key, weight, priority, times, origin } = self;
+        let Self { engine, key, weight, priority, times, details } = self;
         let engine = engine.map(|engine| Cow::Owned(engine.into_owned()));
-        Request { engine, key, weight, priority, times, origin }
+        Request { engine, key, weight, priority, times, details }
     }
 
     /// Takes a permit if there is room and no waiter is ahead. It never waits.
     ///
     /// # Errors
     ///
-    /// `Closed`, `TooLarge`, `NoTime`, `Paused`, `Full` or `KeyFull`; see
-    /// [`Reason`](crate::Reason).
+    /// `Closed`, `TooLarge`, `CostMissing`, `NoTime`, `Paused`, `RateLimited`, `Full` or `KeyFull`;
+    /// see [`Reason`](crate::Reason).
     #[inline(always)]
     pub fn now(mut self) -> Result<Permit<'a>, Refusal> {
         self.take_now()
@@ -186,7 +208,8 @@ impl<'a, K: Key> Request<'a, K> {
     }
 
     /// Takes a permit even above the limit, to count work that is already running. It also ignores
-    /// the key's cap, the queue and the deadline.
+    /// the key's cap, the queue and the deadline. The rates are charged for it even above their
+    /// amounts, and a cost that it does not give counts as 0.
     ///
     /// Other requests then wait until there is room again, including waiters that have been woken
     /// but have not run yet.
@@ -209,19 +232,28 @@ impl<'a, K: Key> Request<'a, K> {
         Ok(Claim::new(self.weight, SOLE_LANE, false))
     }
 
-    /// The uncontended path of a gate with keys or a watch.
+    /// The uncontended path of a gate with keys, rates or a watch.
     #[inline(always)]
     pub(crate) fn take_if_quiet(&mut self) -> Option<Claim> {
-        if self.times.deadline.is_some() || self.engine().plain {
+        if self.times.deadline.is_some() || self.details.has_costs() {
+            return None;
+        }
+        if self.engine().may_have_rates() {
+            let key = self.key.take();
+            return admit_within_rates(self.engine(), key, self.weight)
+                .map_err(|key| self.key = key)
+                .ok();
+        }
+        if self.engine().plain {
             return None;
         }
         // The parts go by value, for the reason given at `ask`.
         if self.engine().keyring.is_none() {
-            let origin = self.origin.take();
+            let (origin, _) = self.details.take().split();
             return self
                 .engine()
                 .admit_watched(self.weight, origin)
-                .map_err(|origin| self.origin = origin)
+                .map_err(|origin| self.details = origin.into())
                 .ok();
         }
         let key = self.key.take();
@@ -231,7 +263,10 @@ impl<'a, K: Key> Request<'a, K> {
     /// A hint that [`join_full_gate`](Self::join_full_gate) is worth a try.
     #[inline(always)]
     pub(crate) fn may_join_at_once(&self) -> bool {
-        !self.engine().fast_path.has(self.weight) && self.engine().plain
+        !self.engine().fast_path.has(self.weight)
+            && self.engine().plain
+            && !self.engine().may_have_rates()
+            && !self.details.has_costs()
     }
 
     /// The hand-off path, for a request on a plain gate that may wait and has no deadline.
@@ -247,8 +282,8 @@ impl<'a, K: Key> Request<'a, K> {
     /// The parts go by value, so that the uncontended path never builds the request in memory.
     #[inline(always)]
     pub(crate) fn ask(&mut self, event: impl FnOnce(&mut Machine, Ask) -> Arrival) -> Arrival {
-        let (key, origin) = (self.key.take(), self.origin.take());
-        arrive(self.engine(), key, origin, self.weight, self.priority, event)
+        let (key, details) = (self.key.take(), self.details.take());
+        arrive(self.engine(), key, details, self.weight, self.priority, event)
     }
 
     #[inline(always)]
@@ -278,20 +313,40 @@ fn admit_without_lane<K: Key>(
 }
 
 #[inline(never)]
+fn admit_within_rates<K: Key>(
+    engine: &Engine,
+    key: Option<K>,
+    weight: usize,
+) -> Result<Claim, Option<K>> {
+    let Some(claim) = key.as_ref().and_then(|key| engine.admit_within_rates(key, weight)) else {
+        return Err(key);
+    };
+    // The gate has a copy of its own. A panic of this one must not lose the claim.
+    contain(|| drop(key));
+    Ok(claim)
+}
+
+#[inline(never)]
 fn arrive<K: Key>(
     engine: &Engine,
     mut key: Option<K>,
-    origin: Origin,
+    details: Details,
     weight: usize,
     priority: Priority,
     event: impl FnOnce(&mut Machine, Ask) -> Arrival,
 ) -> Arrival {
+    let (origin, costs) = details.split();
     let (now, mut adapted) = (engine.watch_time(), None);
     let arrival = engine.with_lane(
         &mut key,
         #[inline(always)]
         |state, lane| {
-            let arrival = event(&mut state.machine, Ask { weight, lane, priority });
+            let ask = Ask { weight, lane, priority };
+            let arrival = state.machine.with_costs(
+                costs,
+                #[inline(always)]
+                |machine| event(machine, ask),
+            );
             if let Some(now) = now
                 && let Some(adaptive) = &mut state.adaptive
             {

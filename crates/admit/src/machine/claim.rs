@@ -11,7 +11,7 @@ use crate::util::Id;
 pub(crate) struct Claim {
     pub(crate) weight: usize,
     /// The flags are the lowest bits. Above them is either the key's hash, or a watched gate's
-    /// record and then the lane in the high half.
+    /// record and then, in the high half, the lane or the receipt.
     bits: NonZeroU64,
 }
 
@@ -19,7 +19,10 @@ const QUEUED: u64 = 1;
 /// Always set, which leaves zero for an [`Answer`](super::Answer) to mean a refusal.
 const PRESENT: NonZeroU64 = NonZeroU64::new(2).unwrap();
 const BY_HASH: u64 = 4;
-const FLAG_BITS: u32 = 3;
+/// The high half is a receipt, which knows the lane. If it is zero, the lane is the sole one.
+const BY_RECEIPT: u64 = 8;
+const FLAG_BITS: u32 = 4;
+const RECORD: u64 = (u32::MAX >> FLAG_BITS << FLAG_BITS) as u64;
 
 /// A key's hash. Its lowest bits are zero, so that flags can share its word.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -62,8 +65,21 @@ impl Claim {
 
     #[inline]
     pub(crate) fn lane(self) -> LaneId {
-        debug_assert!(self.hash().is_none());
+        debug_assert!(self.hash().is_none() && self.receipt().is_none());
         Id::from_bits((self.bits.get() >> 32) as u32)
+    }
+
+    /// Without a receipt, this only tells the release of a claim on the sole lane that the fast
+    /// path is likely to be sealed.
+    #[inline]
+    pub(crate) fn with_receipt(self, receipt: Option<Id>) -> Self {
+        let high = u64::from(Id::to_bits(receipt)) << 32;
+        Self { bits: PRESENT | BY_RECEIPT | high | (self.bits.get() & QUEUED), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn receipt(self) -> Option<Id> {
+        Id::from_bits((self.bits.get() >> 32) as u32).filter(|_| self.bits.get() & BY_RECEIPT != 0)
     }
 
     pub(crate) fn with_weight(self, weight: usize) -> Self {
@@ -72,8 +88,8 @@ impl Claim {
 
     pub(crate) fn with_record(self, record: Id) -> Self {
         let record = Id::to_bits(Some(record)).checked_mul(1 << FLAG_BITS);
-        let record = record.expect("a watched gate has room for half a billion holders");
-        Self { bits: Self::new(0, self.lane(), self.queued()).bits | u64::from(record), ..self }
+        let record = record.expect("a watched gate has room for 250 million holders");
+        Self { bits: PRESENT | (self.bits.get() & !RECORD) | u64::from(record), ..self }
     }
 
     pub(crate) fn record(self) -> Option<Id> {

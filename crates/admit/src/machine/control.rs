@@ -97,7 +97,10 @@ impl Machine {
     }
 
     /// The waiter was woken by its grant, so it will look, find nothing, and leave a new waker.
-    fn withdraw(&mut self, id: WaiterId) {
+    pub(super) fn withdraw(&mut self, id: WaiterId) {
+        if self.has_rates() {
+            self.queue.unreserve(id);
+        }
         if !std::mem::replace(&mut self.queue.waiters[id].queued, true) {
             self.queued += 1;
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Priority,
-    policy::Turns,
+    policy::{Offer, Turns},
     util::{Arena, Id},
 };
 
@@ -35,6 +35,8 @@ pub(super) struct Lanes {
     pub(super) grants: [List<GRANTS>; Priority::COUNT],
     /// The front waiter, once free units have been set aside for it.
     pub(super) pinned: Option<WaiterId>,
+    /// Whether a scarce rate has the lanes served by their turns alone.
+    pub(super) by_turn: bool,
     turns: Turns,
     /// Stamps arrivals.
     ticks: u64,
@@ -60,7 +62,7 @@ impl Lanes {
     /// The waiter that overtakes `leader` by its key's share, if one does.
     #[inline(always)]
     fn challenger(&self, waiters: &Rings, leader: WaiterId) -> Option<WaiterId> {
-        let &(_, id) = self.challengers.first()?;
+        let &(_, id) = self.challengers.first().filter(|_| !self.by_turn)?;
         let offer = |id: WaiterId| Some(self.all[waiters[id].lane?].offer?.0);
         offer(id)?.overtakes(&offer(leader)?).then_some(id)
     }
@@ -76,7 +78,13 @@ impl Lanes {
     }
 
     #[inline(never)]
-    pub(super) fn join(&mut self, waiters: &mut Rings, lane_id: Id, id: WaiterId) {
+    pub(super) fn join(
+        &mut self,
+        waiters: &mut Rings,
+        lane_id: Id,
+        id: WaiterId,
+        round: Option<u64>,
+    ) {
         let lane = &mut self.all[lane_id];
         self.ticks += 1;
         waiters.links_mut(id).arrival = self.ticks;
@@ -84,20 +92,27 @@ impl Lanes {
         let queue = &mut lane.queues[id.priority() as usize];
         queue.members.push(waiters, id);
         if queue.next.is_none() {
-            (queue.next, queue.turn) = (Some(id), self.turns.join(id.priority(), lane.rule.share, None));
+            (queue.next, queue.turn) =
+                (Some(id), self.turns.join(id.priority(), lane.rule.share, round));
         }
         self.refile(waiters, lane_id);
     }
 
     #[inline(never)]
-    pub(super) fn grant(&mut self, waiters: &mut Rings, lane_id: Id, id: WaiterId) {
+    pub(super) fn grant(
+        &mut self,
+        waiters: &mut Rings,
+        lane_id: Id,
+        id: WaiterId,
+        round: Option<u64>,
+    ) {
         let lane = &mut self.all[lane_id];
         lane.held += waiters[id].weight;
         lane.waiting -= 1;
         let links = waiters.links_mut(id);
         let queue = &mut lane.queues[id.priority() as usize];
         links.turn = queue.turn;
-        queue.turn = self.turns.serve(id.priority(), lane.rule.share, queue.turn, None);
+        queue.turn = self.turns.serve(id.priority(), lane.rule.share, queue.turn, round);
         queue.next = links.lists[ARRIVALS].newer;
         self.grants[id.priority() as usize].push(waiters, id);
         self.pinned.take_if(|pinned| *pinned == id);
@@ -133,6 +148,15 @@ impl Lanes {
         self.refile(waiters, lane_id);
     }
 
+    /// Sorts the lanes again if the order changes. Scarcity lasts a period, so that is rare.
+    pub(super) fn rank_by_turn(&mut self, waiters: &Rings, by_turn: bool) {
+        if std::mem::replace(&mut self.by_turn, by_turn) != by_turn {
+            let offers =
+                self.to_serve.iter().filter_map(|&(_, id)| self.all[waiters[id].lane?].offer);
+            self.to_serve = offers.map(|(offer, id)| serve_rank(offer, id, by_turn)).collect();
+        }
+    }
+
     /// Brings the indexes up to date. Every change to a lane ends with this.
     #[inline(never)]
     pub(super) fn refile(&mut self, waiters: &Rings, id: Id) {
@@ -140,19 +164,19 @@ impl Lanes {
         let live = lane.is_busy();
         self.live_keys = self.live_keys + usize::from(live) - usize::from(lane.live);
         lane.live = live;
-        if !live && !std::mem::replace(&mut lane.due_for_sweep, true) {
+        if !live && lane.budget.is_none() && !std::mem::replace(&mut lane.due_for_sweep, true) {
             self.idle.push(id);
         }
         let offer = lane.make_offer(waiters, self.per_key);
         if lane.offer != offer {
             if let Some((old, waiter)) = std::mem::replace(&mut lane.offer, offer) {
-                self.to_serve.remove(&(old.rank(), waiter));
+                self.to_serve.remove(&serve_rank(old, waiter, self.by_turn));
                 if old.share > 1 {
                     self.challengers.remove(&(old.rank_after(), waiter));
                 }
             }
             if let Some((new, waiter)) = offer {
-                self.to_serve.insert((new.rank(), waiter));
+                self.to_serve.insert(serve_rank(new, waiter, self.by_turn));
                 if new.share > 1 {
                     self.challengers.insert((new.rank_after(), waiter));
                 }
@@ -163,6 +187,11 @@ impl Lanes {
             rerank(&mut self.to_shed, &mut lane.shed_rank, rank);
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn serve_rank(offer: Offer, waiter: WaiterId, by_turn: bool) -> ServeRank {
+    (if by_turn { offer.rank_by_turn() } else { offer.rank() }, waiter)
 }
 
 fn rerank<R: Copy + Ord>(index: &mut BTreeSet<R>, filed: &mut Option<R>, rank: Option<R>) {

@@ -44,14 +44,14 @@ impl Machine {
     }
 
     /// When the machine must next be told the time, although nothing else has happened.
-    #[inline(always)]
     pub(crate) fn next_look(&self) -> Option<Instant> {
-        self.schedule.as_ref()?.in_order.first().map(|&(end, _)| end)
+        let pause = self.schedule.as_ref().and_then(|schedule| schedule.in_order.first());
+        pause.map(|&(end, _)| end).into_iter().chain(self.next_room()).min()
     }
 
     #[inline(always)]
     pub(crate) fn needs_time(&self) -> bool {
-        self.schedule.is_some()
+        self.schedule.is_some() || self.has_rates()
     }
 
     /// Pauses for `span`, or with no end, unless a pause that ends later stands. Returns whether
@@ -83,9 +83,13 @@ impl Machine {
         was_paused
     }
 
-    /// Ends the pauses that are over at `now`. They end together, so that the order of admission
-    /// decides among their waiters.
+    /// Ends the pauses and the charges that are over at `now`. They end together, so that the order
+    /// of admission decides among their waiters.
     pub(crate) fn advance(&mut self, now: Instant) {
+        if let Some(budgets) = &mut self.queue.budgets {
+            budgets.set_time(now);
+            self.queue.follow_time();
+        }
         while let Some(schedule) = &mut self.schedule {
             schedule.now = now;
             let Some(&(_, target)) = schedule.in_order.first().filter(|(end, _)| *end <= now)

@@ -6,16 +6,18 @@
 //! grant moves the cursor forward and a withdrawal moves it back, so nobody loses a place. With
 //! keys, [`Lanes`] has such a cursor for each key.
 
-use std::task::Waker;
+use std::{collections::BTreeMap, task::Waker};
 
 use super::{
     Ask, LaneId, SOLE_LANE, WaiterId,
+    budgets::{ARRIVAL, Budgets, Who},
     heavy::Heavy,
     lanes::Lanes,
+    links::ARRIVALS,
     rings::Rings,
     waiter::{Status, Waiter},
 };
-use crate::{Priority, UNLIMITED, policy::stays_in_front, util::Id};
+use crate::{Priority, UNLIMITED, policy::stays_in_front, rate::Costs, util::Id};
 
 /// The fields that a hand-off writes come first, to share a cache line with the lock.
 #[derive(Default)]
@@ -34,6 +36,9 @@ pub(super) struct Queue {
     /// That cap, or 0 while the one key is paused.
     pub(super) sole_room: usize,
     pub(super) lanes: Option<Box<Lanes>>,
+    pub(super) budgets: Option<Box<Budgets>>,
+    /// The costs of those who gave some. They are kept without rates too, since rates may come.
+    pub(super) costs: BTreeMap<Who, Costs>,
     pub(super) heavy: Heavy,
     pub(super) waiters: Rings,
 }
@@ -62,9 +67,12 @@ impl Queue {
         &mut self,
         lane: Id,
         id: WaiterId,
-        update: fn(&mut Lanes, &mut Rings, Id, WaiterId),
+        update: impl FnOnce(&mut Lanes, &mut Rings, Id, WaiterId),
     ) {
         update(self.lanes.as_mut().expect(KEYED), &mut self.waiters, lane, id);
+        if self.budgets.is_some() {
+            self.review_budget(lane);
+        }
     }
 
     #[inline(always)]
@@ -80,14 +88,16 @@ impl Queue {
             _ if self.waiting == 0 => None,
             Some(lanes) => lanes.front(&self.waiters),
             None => self.head(SOLE_LANE).filter(|&head| {
-                self.sole_room == UNLIMITED || self.fits(SOLE_LANE, self.waiters[head].weight)
+                (self.sole_room == UNLIMITED || self.fits(SOLE_LANE, self.waiters[head].weight))
+                    && (self.budgets.is_none()
+                        || self.key_shortage(SOLE_LANE, Some(head)).is_none())
             }),
         }
     }
 
     /// The waiter that a lane would serve next.
     #[inline(always)]
-    fn head(&self, lane: LaneId) -> Option<WaiterId> {
+    pub(super) fn head(&self, lane: LaneId) -> Option<WaiterId> {
         match lane {
             Some(lane) => self.lanes().all[lane].head(),
             None => self.next.iter().rev().find_map(|&next| next),
@@ -148,15 +158,16 @@ impl Queue {
         self.front().is_some_and(|front| front.priority() >= priority)
     }
 
-    /// Whether the key's cap or pause holds back `ask`, or a waiter of that key whom it may not
-    /// pass.
+    /// Whether the key's cap, pause or budget holds back `ask`, or a waiter of that key whom it may
+    /// not pass.
     #[inline(always)]
-    pub(super) fn key_blocks(&self, ask: Ask) -> bool {
+    pub(super) fn key_blocks(&self, ask: Ask, who: Who) -> bool {
         let is_stuck_ahead = |head: WaiterId| {
             head.priority() >= ask.priority && !self.fits(ask.lane, self.waiters[head].weight)
         };
         !self.fits(ask.lane, ask.weight)
             || (self.waiting > 0 && self.head(ask.lane).is_some_and(is_stuck_ahead))
+            || (self.budgets.is_some() && self.key_lacks_budget(ask, who))
     }
 
     /// The waiter that must make room for `ask` in a full queue, or `None` if that is `ask` itself.
@@ -194,8 +205,16 @@ impl Queue {
         let id = self.waiters.push(priority, waiter);
         self.waiting += 1;
         self.heavy.insert(weight, id);
+        if !self.costs.is_empty() {
+            self.move_costs(ARRIVAL, Some(id));
+        }
         match lane {
-            Some(lane) => self.update_lanes(lane, id, Lanes::join),
+            Some(lane) => {
+                let round = self.round(|| id);
+                self.update_lanes(lane, id, |all, rings, lane, id| {
+                    all.join(rings, lane, id, round)
+                });
+            }
             None => _ = self.next[priority as usize].get_or_insert(id),
         }
         id
@@ -211,7 +230,13 @@ impl Queue {
         self.in_use += waiter.weight;
         self.waiting -= 1;
         match waiter.lane {
-            Some(lane) => self.update_lanes(lane, id, Lanes::grant),
+            Some(lane) => {
+                let round =
+                    self.round(|| self.waiters.links(id).lists[ARRIVALS].newer.unwrap_or(id));
+                self.update_lanes(lane, id, |all, rings, lane, id| {
+                    all.grant(rings, lane, id, round)
+                });
+            }
             None => self.next[id.priority() as usize] = newer,
         }
         waker
@@ -261,6 +286,17 @@ impl Queue {
     fn unlink(&mut self, id: WaiterId) {
         self.waiters.unlink(id);
         self.heavy.remove(id, &self.waiters);
+        if !self.costs.is_empty() {
+            self.move_costs(Some(id), None);
+        }
+    }
+
+    /// Hands costs to the waiter that their request has become, or with `None` drops them.
+    #[cold]
+    fn move_costs(&mut self, from: Who, to: Option<WaiterId>) {
+        if let Some((costs, to)) = self.costs.remove(&from).zip(to) {
+            self.costs.insert(Some(to), costs);
+        }
     }
 
     /// Forgets a waiter that has left, and hands back its waker.

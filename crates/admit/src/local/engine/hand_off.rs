@@ -36,8 +36,11 @@ impl Engine {
 
     /// A release that the fast path could not take. It posts the grants that it makes.
     #[inline(never)]
-    pub(super) fn hand_off(&self, weight: usize) {
-        let mut state = self.enter_leaving_mail();
+    pub(super) fn hand_off(&self, claim: Claim) {
+        let (mut state, weight) = (self.enter_leaving_mail(), claim.weight);
+        if state.machine.has_rates() {
+            return self.release_within_rates(state, claim);
+        }
         let State { machine, posted, .. } = &mut *state;
         if !machine.has_waiters() {
             machine.release(Claim::new(weight, SOLE_LANE, false));
@@ -59,12 +62,13 @@ impl Engine {
         woken.finish(Waker::wake);
     }
 
-    /// Collects a grant that is in no mailbox, on an unwatched gate. It leaves the fast path alone.
+    /// Collects a grant that is in no mailbox, on an unwatched gate without rates. It leaves the
+    /// fast path alone.
     #[inline(never)]
     pub(crate) fn collect(&self, id: WaiterId) -> Option<Claim> {
         let State { machine, posted, .. } = &mut *lock(&self.state);
         // It may have been posted since its waiter looked there.
         self.mailboxes.recall_one(id, posted, machine);
-        machine.is_granted(id).then(|| machine.collect(id))
+        (machine.is_granted(id) && !machine.has_rates()).then(|| machine.collect(id))
     }
 }

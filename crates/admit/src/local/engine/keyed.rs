@@ -42,6 +42,11 @@ impl Keyring {
     }
 
     #[inline(always)]
+    pub(super) fn hash<K: Key>(&self, key: &K) -> KeyHash {
+        KeyHash::new(self.hasher.hash_one(key))
+    }
+
+    #[inline(always)]
     pub(super) fn unlock(&self, state: MutexGuard<'_, State>) {
         if self.has_waiters.load(Relaxed) != state.machine.has_waiters() {
             self.has_waiters.store(state.machine.has_waiters(), Relaxed);
@@ -54,6 +59,7 @@ impl Keyring {
 
 fn release<K: Key>(engine: &Engine, hash: KeyHash, weight: usize) {
     let mut state = lock(&engine.state);
+    engine.catch_up(&mut state);
     let (machine, keys) = state.keyed();
     let forgotten = keys.release::<K>(machine, hash, weight);
     engine.finish(state);
@@ -78,8 +84,7 @@ impl Engine {
     ) -> Option<Claim> {
         let is_usual =
             |keyring: &&Keyring| self.watch.is_none() && !keyring.has_waiters.load(Relaxed);
-        let hash =
-            KeyHash::new(self.keyring.as_ref().filter(is_usual)?.hasher.hash_one(key.as_ref()?));
+        let hash = self.keyring.as_ref().filter(is_usual)?.hash(key.as_ref()?);
         let mut state = lock(&self.state);
         let (machine, keys) = state.keyed();
         keys.admit(machine, hash, key, weight).then_some(())?;
@@ -108,7 +113,7 @@ impl Engine {
         let (Some(keyring), Some(known)) = (&self.keyring, &key) else {
             return self.with(|state| event(state, SOLE_LANE));
         };
-        let hash = KeyHash::new(keyring.hasher.hash_one(known));
+        let hash = keyring.hash(known);
         let mut state = self.enter();
         let (machine, keys) = state.keyed();
         let (lane, opened) = keys.find_or_open(machine, hash, key);

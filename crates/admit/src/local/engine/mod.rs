@@ -3,13 +3,18 @@
 mod hand_off;
 mod keyed;
 mod quiet;
+mod rated;
 mod resizing;
 mod state;
 mod timer;
 mod timer_slots;
 mod watched;
 
-use std::{borrow::Cow, sync::Arc, task::Waker};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Weak, atomic::AtomicBool},
+    task::Waker,
+};
 
 pub(crate) use self::{keyed::Keyring, state::State};
 use crate::{
@@ -44,9 +49,13 @@ pub(crate) struct Engine {
     /// Whether it has neither keys nor a watch, so that the fast path and the short cuts may serve
     /// it.
     pub(crate) plain: bool,
+    /// Relaxed: it is only a hint, and the machine has the last word.
+    has_rates: AtomicBool,
     pub(crate) keyring: Option<Keyring>,
     pub(crate) watch: Option<Watch>,
     pub(crate) config: Config,
+    /// For the timer, which any visit to a gate with rates may have to set.
+    this: Weak<Self>,
 }
 
 impl Engine {
@@ -55,6 +64,10 @@ impl Engine {
             Machine::new(config.limit, config.max_waiting, config.per_key, keys.is_some());
         if config.wanted.holders {
             machine.log_grants();
+        }
+        let has_rates = !config.rates.is_empty();
+        if has_rates {
+            machine.set_rates(config.rates.clone(), config.clock.now());
         }
         let watch = Watch::new(config.wanted, config.label());
         let records = watch.as_ref().map(|_| Box::new(Records::new(config.wanted.metrics)));
@@ -73,7 +86,7 @@ impl Engine {
             timers: timer_slots::Timers::default(),
         });
         let plain = keyring.is_none() && watch.is_none();
-        let engine = Self {
+        let engine = Arc::new_cyclic(|this| Self {
             fast_path: FastPath::sealed(),
             mailboxes: Mailboxes::default(),
             refusals: RefusalCount::default(),
@@ -82,10 +95,12 @@ impl Engine {
             keyring,
             watch,
             config,
-        };
+            has_rates: has_rates.into(),
+            this: Weak::clone(this),
+        });
         // The first visit opens the fast path.
         engine.with(|_| ());
-        Arc::new(engine)
+        engine
     }
 
     /// Runs `event` on the exact state, under the lock, then wakes those whom it concerns.
@@ -127,7 +142,7 @@ impl Engine {
         state
     }
 
-    /// A pause is over when the clock says so, even if the timer has yet to fire.
+    /// A pause or a charge is over when the clock says so, even if the timer has yet to fire.
     #[cold]
     fn tell_time(&self, state: &mut State) {
         state.machine.advance(self.config.clock.now());
@@ -168,7 +183,12 @@ impl Engine {
     #[inline(always)]
     #[must_use = "these waiters sleep until they are woken"]
     pub(crate) fn leave(&self, mut state: MutexGuard<'_, State>) -> Batch<Waker> {
-        let woken = state.machine.take_woken();
+        let mut woken = state.machine.take_woken();
+        if state.machine.has_rates()
+            && let Some(setter) = self.timer_setter(&state)
+        {
+            woken.push(setter);
+        }
         match &self.keyring {
             Some(keyring) => keyring.unlock(state),
             None if self.plain => self.update_fast_path(&mut state),
@@ -214,7 +234,7 @@ impl Engine {
     #[inline(never)]
     fn release_under_lock(&self, claim: Claim) {
         match (claim.hash(), &self.keyring, &self.watch) {
-            _ if self.plain => self.hand_off(claim.weight),
+            _ if self.plain => self.hand_off(claim),
             (Some(hash), Some(keyring), _) => (keyring.release)(self, hash, claim.weight),
             (.., Some(watch)) => self.release_watched(watch, claim),
             (.., None) => self.release_to_lane(claim),
@@ -223,7 +243,12 @@ impl Engine {
 
     #[inline(never)]
     fn release_to_lane(&self, claim: Claim) {
-        self.with(|state| state.machine.release(claim));
+        let mut state = self.enter_leaving_mail();
+        if state.machine.needs_time() && state.machine.has_waiters() {
+            self.tell_time(&mut state);
+        }
+        state.machine.release(claim);
+        self.finish(state);
     }
 
     #[inline(never)]
@@ -239,6 +264,9 @@ impl Engine {
 
     #[inline(never)]
     fn cancel_and_settle(&self, mut state: MutexGuard<'_, State>, id: WaiterId) {
+        if state.machine.has_rates() {
+            self.tell_time(&mut state);
+        }
         if state.machine.is_granted(id) {
             self.recall_mail(&mut state);
         }

@@ -51,6 +51,7 @@ impl Engine {
                 }
             }
             _ => {
+                self.catch_up(&mut state);
                 state.release(claim, now);
                 self.finish(state);
             }

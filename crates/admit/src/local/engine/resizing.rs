@@ -41,9 +41,15 @@ impl Engine {
 
     /// Returns whether the two have the same key, in which case `claim` now stands for both.
     pub(crate) fn merge(&self, claim: &mut Claim, other: Claim) -> bool {
-        if !claim.has_same_key(other)
-            && !self.with_a_lane(*claim).has_same_key(self.with_a_lane(other))
-        {
+        let in_lanes = || [*claim, other].map(|claim| self.with_a_lane(claim));
+        let has_same_key = if claim.receipt().or(other.receipt()).is_some() {
+            let [own, other] = in_lanes();
+            self.with(|state| state.machine.merge(own, other))
+        } else {
+            claim.has_same_key(other)
+                || matches!(in_lanes(), [own, other] if own.has_same_key(other))
+        };
+        if !has_same_key {
             return false;
         }
         claim.weight += other.weight;

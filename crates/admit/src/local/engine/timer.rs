@@ -2,7 +2,8 @@
 //!
 //! The timer belongs to no task. Its waker visits the gate itself, so it does not matter who set it
 //! or which waiters are polled. It may be set too early, and is then set again when it fires. So
-//! only an event that brings `Machine::next_look` forward must call [`Engine::set_timer`].
+//! only an event that brings `Machine::next_look` forward must call [`Engine::set_timer`]. On a
+//! gate with rates any event may, so each visit ends with [`Engine::timer_setter`].
 
 use std::{
     sync::{Arc, Weak},
@@ -20,7 +21,18 @@ struct Ring {
     end: Instant,
 }
 
+/// A waker that sets the timer. It is woken with the waiters, once no lock is held.
+struct Setter(Weak<Engine>);
+
 impl Engine {
+    /// What to wake so that a timer is set for the machine's next look, unless one fires by then.
+    #[inline(never)]
+    pub(super) fn timer_setter(&self, state: &State) -> Option<Waker> {
+        let end = state.machine.has_waiters().then(|| state.machine.next_look())??;
+        let is_set = state.timers.slots.iter().flatten().any(|slot| slot.end <= end);
+        (!is_set).then(|| Waker::from(Arc::new(Setter(Weak::clone(&self.this)))))
+    }
+
     /// Sees to it that a timer on `clock` fires no later than the machine's next look, or stops the
     /// timers if there is none.
     #[cold]
@@ -59,11 +71,18 @@ impl Engine {
 
     /// Returns whether that timer was still wanted.
     fn timer_fired(&self, serial: u64, clock: Clock) -> bool {
-        let fired = self.with(|state| {
-            state.machine.advance(clock.now());
-            state.timers.find(serial).and_then(Option::take)
-        });
+        // The slot is emptied after the visit, which so leaves the next timer to the caller.
+        self.with(|state| state.machine.advance(clock.now()));
+        let fired = lock(&self.state).timers.find(serial).and_then(Option::take);
         fired.is_some()
+    }
+}
+
+impl Wake for Setter {
+    fn wake(self: Arc<Self>) {
+        if let Some(engine) = self.0.upgrade() {
+            engine.set_timer(engine.config.clock);
+        }
     }
 }
 
