@@ -92,7 +92,7 @@ impl Builder {
                 let initial = Stored::new(initial.ok_or_else(|| gate.not_found())?, clock);
                 let root = root::create(&dir)?;
                 root::check_local(&dir)?;
-                gate.create(&initial.to_text(), &root)
+                gate.create(&initial.to_text(), !initial.settings.rates.is_empty(), &root)
                     .map_err(|error| io_failure("create", &gate.path, error))?;
                 stored = settings::peek(&gate).ok().flatten();
             }

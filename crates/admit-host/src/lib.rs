@@ -120,3 +120,7 @@ pub type Acquire = admit::scope::Acquire<Permit>;
 /// The most holders and waiters that a gate has together. One more is refused with
 /// [`QueueFull`](Reason::QueueFull).
 pub const MAX_TICKETS: usize = 10_000;
+
+/// The most keys for which a gate keeps what they have spent of its rates for each key. One more
+/// key waits until the budget of another is empty.
+pub const MAX_KEY_BUDGETS: usize = 10_000;

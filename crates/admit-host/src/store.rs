@@ -12,7 +12,7 @@ use admit::scope::{Call, Change, Detail, List, Store, Terms, Timeout, check_name
 
 use crate::{
     Error, Failure, Permit, Status,
-    disk::{GatePath, LOCK, Listing, pipe, root, settings},
+    disk::{GatePath, LOCK, Listing, pipe, receipt::Settlement, root, settings},
     lock::{LOCK_TIMEOUT, lock, lock_timeout},
     queue::{
         acquire::acquire,
@@ -82,6 +82,16 @@ impl Store for HostStore {
         self.transaction(timeout)?.evict(ticket, force)
     }
 
+    async fn settle_ticket(
+        &self,
+        ticket: u64,
+        unit: String,
+        cost: u64,
+        timeout: Timeout,
+    ) -> Result<bool, Failure> {
+        self.transaction(timeout)?.settle_ticket(ticket, Settlement::Cost(unit, cost))
+    }
+
     async fn remove(&self, timeout: Timeout) -> Result<(), Failure> {
         let dir = self.gate.open()?;
         // This fails for a newer format, which must be left alone.
@@ -122,6 +132,10 @@ impl Store for HostStore {
 
     fn queued(permit: &Permit) -> bool {
         permit.queued()
+    }
+
+    fn settle(permit: &Permit, unit: &str, cost: u64) {
+        permit.settle(unit, cost);
     }
 
     fn slots(permit: &Permit) -> &[String] {

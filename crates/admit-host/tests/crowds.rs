@@ -88,7 +88,7 @@ fn a_gate_refuses_more_than_its_largest_number_of_tickets() {
     holders.push(smol::block_on(waiter).unwrap());
     drop(holders);
     assert_eq!(gate.stats().unwrap().in_use, 0);
-    assert!(fs::metadata(gate.path().join("lock")).unwrap().len() < 200);
+    assert_eq!(fs::metadata(gate.path().join("lock")).unwrap().len(), 26 * 8, "only the header");
 }
 
 #[test]

@@ -26,7 +26,8 @@ pub(crate) const SLOTS: &str = "slots";
 /// A file that is not ready to be seen. Only the lock's holder uses it.
 pub(crate) const DRAFT: &str = "draft";
 
-/// A gate's directory, open. Whoever adds or renames a file must hold the gate's lock.
+/// A gate's directory, open. Whoever adds or renames a file must hold the gate's lock, except that
+/// a holder may add to what it [owes](super::receipt).
 #[derive(Debug)]
 pub(crate) struct GateDir {
     fd: OwnedFd,
@@ -85,6 +86,10 @@ impl GateDir {
     pub(crate) fn protected_from_cleaners(&self) -> io::Result<Self> {
         // Taking the gate's lock has waited for any cleaner that was inside.
         let _ = sys::flock(&self.fd, FlockOperation::NonBlockingLockShared);
+        self.try_clone()
+    }
+
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
         Ok(Self { fd: self.fd.try_clone()?, stat: self.stat })
     }
 
@@ -126,11 +131,19 @@ impl GateDir {
         Ok(names)
     }
 
-    pub(crate) fn create_file(&self, name: &str, text: &str) -> io::Result<File> {
+    pub(crate) fn create_file(&self, name: &str, text: impl AsRef<[u8]>) -> io::Result<File> {
         let mut file = File::from(self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
         self.share(&file)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(text.as_ref())?;
         Ok(file)
+    }
+
+    /// Adds to the end of a file, which it creates if there is none.
+    pub(super) fn append(&self, name: &str, text: &str) -> io::Result<()> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
+        let mut file = File::from(self.open(name, flags)?);
+        self.share(&file)?;
+        file.write_all(text.as_bytes())
     }
 
     /// Opens a new pipe at both ends, so that it never reports that its writers have gone.
@@ -160,7 +173,7 @@ impl GateDir {
     }
 
     /// Replaces a file in one step. With `sync`, a power cut too leaves the old text or the new.
-    pub(super) fn replace(&self, name: &str, text: &str, sync: bool) -> io::Result<()> {
+    pub(super) fn replace(&self, name: &str, text: impl AsRef<[u8]>, sync: bool) -> io::Result<()> {
         let file = self.create_file(self.draft(), text)?;
         if sync {
             file.sync_all()?;

@@ -9,9 +9,10 @@ use admit::{Priority, policy::Turn};
 
 use super::Record;
 
-/// A record is its state, the length of its key, its number, its weight, its turn and its priority,
-/// and then the key.
-const FIXED_LENGTH: usize = PRIORITY + 1;
+/// A record is its state, the length of its key, its number, its weight, its turn, its priority
+/// and the length of its costs, and then the key and the costs.
+const FIXED_LENGTH: usize = COSTS_LENGTH + 2;
+const COSTS_LENGTH: usize = PRIORITY + 1;
 const TURN: usize = 1 + 1 + 8 + 8;
 const PRIORITY: usize = TURN + 8 + 8;
 /// The length of the key of a ticket that has none. A file name is too short for so long a key.
@@ -35,14 +36,20 @@ pub(crate) struct Index {
 /// The length of the record at the start of `bytes`.
 #[inline]
 fn record_length(bytes: &[u8]) -> Option<usize> {
-    let key = *bytes.get(1)?;
-    let length = FIXED_LENGTH + usize::from(if key == NO_KEY { 0 } else { key });
+    let fixed = bytes.first_chunk::<FIXED_LENGTH>()?;
+    let costs = u16::from_le_bytes([fixed[COSTS_LENGTH], fixed[COSTS_LENGTH + 1]]);
+    let length = end_of_key(fixed) + usize::from(costs);
     (length <= bytes.len()).then_some(length)
 }
 
 #[inline]
+fn end_of_key(record: &[u8]) -> usize {
+    FIXED_LENGTH + usize::from(if record[1] == NO_KEY { 0 } else { record[1] })
+}
+
+#[inline]
 fn key_of(record: &[u8]) -> Option<&[u8]> {
-    (record[1] != NO_KEY).then(|| &record[FIXED_LENGTH..])
+    (record[1] != NO_KEY).then(|| &record[FIXED_LENGTH..end_of_key(record)])
 }
 
 #[inline]
@@ -56,6 +63,7 @@ fn decode(record: &[u8]) -> Record<'_> {
         held: record[0] >= HOLDS,
         has_slots: record[0] == HOLDS_SLOTS,
         turn: Turn { due: word(TURN), serial: word(TURN + 8) },
+        costs: Cow::from(&record[end_of_key(record)..]),
     }
 }
 
@@ -146,7 +154,9 @@ impl Index {
         self.bytes.extend((ticket.weight as u64).to_le_bytes());
         self.bytes.extend(encode_turn(ticket.turn));
         self.bytes.push(ticket.priority as u8);
+        self.bytes.extend((ticket.costs.len() as u16).to_le_bytes());
         self.bytes.extend(key.unwrap_or_default());
+        self.bytes.extend_from_slice(&ticket.costs);
         self.count += 1;
         self.priorities |= u8::from(!ticket.held) << ticket.priority as u8;
     }
@@ -164,6 +174,17 @@ impl Index {
             read += length;
         }
         self.bytes.drain(kept..run);
+    }
+
+    /// Gives a waiter the costs that its owner knows, since a damaged note may have given it others.
+    pub(crate) fn restore_costs(&mut self, own: &Record<'_>) {
+        if self.get(own.number).is_some_and(|stored| stored.costs != own.costs) {
+            let restored = self.iter().map(|ticket| match ticket.number == own.number {
+                true => Record { costs: Cow::from(&*own.costs), ..ticket },
+                false => ticket,
+            });
+            *self = restored.collect();
+        }
     }
 
     /// Records whether a ticket waits or holds.

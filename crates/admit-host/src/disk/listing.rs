@@ -1,10 +1,8 @@
 //! Reading a gate's tickets from the names in its directory.
 
-use std::collections::HashMap;
-
 use rustix::fs::FileType;
 
-use super::{GateDir, GatePath, Index, Record};
+use super::{GateDir, GatePath, Index, Note, Record, receipt};
 use crate::Failure;
 
 pub(crate) struct Listing {
@@ -17,12 +15,13 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub(crate) fn read(gate: &GatePath, dir: &GateDir) -> Result<Self, Failure> {
-        let (mut tickets, mut notes) = (Vec::new(), HashMap::new());
+        let (mut tickets, mut notes) = (Vec::new(), Vec::new());
         let (mut leftovers, mut damaged) = (Vec::new(), None);
         let is_empty = |name: &str| dir.read(name).is_ok_and(|text| text.is_empty());
         for (name, kind) in dir.list().map_err(|error| gate.failure(error))? {
-            if let Some(number) = Record::number_of_note(&name) {
-                notes.insert(number, name);
+            let of_receipt = || receipt::parse_name(&name).map(|(number, _)| number);
+            if let Some(number) = Record::number_of_note(&name).or_else(of_receipt) {
+                notes.push((number, name));
             } else if Record::is_pipe_name(&name) {
                 match Record::parse(&name) {
                     // A copy of a directory has empty files in place of its pipes.
@@ -36,10 +35,12 @@ impl Listing {
             }
         }
         tickets.sort_unstable_by_key(|ticket| ticket.number);
-        for ticket in &tickets {
-            notes.remove(&ticket.number);
+        for waiter in tickets.iter_mut().filter(|ticket| !ticket.held) {
+            let note = Note::read(dir, waiter).unwrap_or_default();
+            waiter.costs = note.costs().as_bytes().to_vec().into();
         }
-        leftovers.extend(notes.into_values());
+        notes.retain(|(number, _)| tickets.binary_search_by_key(number, |t| t.number).is_err());
+        leftovers.extend(notes.into_iter().map(|(_, name)| name));
         Ok(Self { index: tickets.into_iter().collect(), leftovers, damaged })
     }
 

@@ -5,8 +5,8 @@ use admit::scope::Terms;
 use super::{GateDir, Record};
 use crate::sys::process;
 
-/// Lines for the PID, the user, the parent and the label, and then one for each job. No admission
-/// depends on it while the pipe has a reader.
+/// Lines for the PID, the user, the parent, the costs and the label, and then one for each job. No
+/// admission depends on it while the pipe has a reader.
 #[derive(Default)]
 pub(crate) struct Note(String);
 
@@ -15,7 +15,11 @@ impl Note {
         let (pid, user) = (std::process::id(), rustix::process::geteuid().as_raw());
         let parent = terms.parent.map_or(String::new(), |parent| format!("parent {parent}\n"));
         let label = terms.label.as_ref().map_or(String::new(), |label| format!("label {label}"));
-        format!("pid {pid}\nuser {user}\n{parent}{label}")
+        let costs = match terms.costs.is_empty() {
+            true => String::new(),
+            false => format!("costs {}\n", Record::costs_text(&terms.costs)),
+        };
+        format!("pid {pid}\nuser {user}\n{parent}{costs}{label}")
     }
 
     /// Returns `None` if the ticket has just left.
@@ -42,6 +46,11 @@ impl Note {
 
     pub(crate) fn parent(&self) -> Option<u64> {
         self.field("parent ")?.parse().ok()
+    }
+
+    /// Text that is too long to be costs counts as none.
+    pub(super) fn costs(&self) -> &str {
+        self.field("costs ").filter(|costs| costs.len() <= 1024).unwrap_or_default()
     }
 
     pub(crate) fn label(&self) -> Option<&str> {

@@ -5,8 +5,9 @@ use std::io;
 use rustix::fs::FileType;
 
 use super::{
-    Record,
+    Record, budgets,
     dir::{DRAFT, GateDir, LOCK, MAGIC, SETTINGS, SLOTS},
+    packed, receipt,
 };
 
 /// The name of an entry that admit has not written, if the directory has one.
@@ -21,10 +22,15 @@ pub(crate) fn find_foreign(dir: &GateDir) -> io::Result<Option<String>> {
             SETTINGS | DRAFT => MAGIC,
             _ if Record::number_of_note(name).is_some() => "pid ",
             LOCK | SLOTS => "",
+            _ if budgets::is_file_name(name) => packed::MAGIC,
             // A copy of a directory has empty files in place of its pipes.
-            _ => {
-                return Record::parse(name).is_some() && dir.read(name).is_ok_and(|t| t.is_empty());
+            _ if Record::parse(name).is_some() => {
+                return dir.read(name).is_ok_and(|t| t.is_empty());
             }
+            _ => match receipt::parse_name(name) {
+                Some((_, start)) => start,
+                None => return false,
+            },
         };
         is_gate || dir.read(name).is_ok_and(|text| could_be_own(name, &text, start))
     };
@@ -39,6 +45,7 @@ fn could_be_own(name: &str, text: &str, start: &str) -> bool {
         _ if start.starts_with(written) => true,
         // It starts with a 64-bit count, whose highest bytes are zero.
         LOCK => text.len() >= 80 && text.contains("\0\0"),
+        DRAFT if written.starts_with(packed::MAGIC) => true,
         SLOTS if written.starts_with("crc32 ") => true,
         SLOTS => written.lines().all(|line| line.starts_with(|c: char| c.is_ascii_digit())),
         _ => written.starts_with(start),

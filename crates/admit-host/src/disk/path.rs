@@ -18,6 +18,7 @@ use rustix::{
 };
 
 use super::{
+    budgets,
     dir::{GateDir, LOCK, SETTINGS, open_at},
     ownership::find_foreign,
 };
@@ -65,10 +66,13 @@ impl GatePath {
 
     /// Makes the directory whole under another name, then renames it. If another process got there
     /// first, its gate stands. An empty directory is replaced.
-    pub(crate) fn create(&self, settings: &str, root: &Stat) -> io::Result<()> {
+    pub(crate) fn create(&self, settings: &str, has_rates: bool, root: &Stat) -> io::Result<()> {
         let draft = self.aside();
         let made = GateDir::create(&draft, root).and_then(|dir| {
-            for (name, text) in [(LOCK, ""), (SETTINGS, settings)] {
+            let spent = has_rates.then(|| (budgets::SPENT, budgets::empty_file()));
+            for (name, text) in
+                [(LOCK, Vec::new()), (SETTINGS, settings.into())].into_iter().chain(spent)
+            {
                 let file = dir.create_file(name, text)?;
                 sys::fchmod(&file, Mode::from_raw_mode(root.st_mode & 0o666))?;
                 file.sync_all()?;

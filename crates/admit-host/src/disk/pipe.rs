@@ -9,15 +9,21 @@ use crate::{Reason, Refusal, sys::process};
 
 /// The byte that tells a waiter to look at the gate.
 const LOOK: u8 = b'+';
-/// The bytes that tell a waiter why its ticket was taken away, and whether its key's cap was the
-/// cause.
-const REFUSALS: [(u8, Reason, bool); 5] = [
-    (b'c', Reason::Closed, false),
-    (b'l', Reason::TooLarge, false),
-    (b'k', Reason::TooLarge, true),
-    (b'q', Reason::QueueFull, false),
-    (b'Q', Reason::QueueFull, true),
-];
+
+/// The bytes that tell a waiter why its ticket was taken away.
+fn refusals() -> [(u8, Refusal); 8] {
+    let new = |reason, key_limited| Refusal::new(reason, true).with_key_limited(key_limited);
+    [
+        (b'c', new(Reason::Closed, false)),
+        (b'l', new(Reason::TooLarge, false)),
+        (b'k', new(Reason::TooLarge, true)),
+        (b'q', new(Reason::QueueFull, false)),
+        (b'Q', new(Reason::QueueFull, true)),
+        (b'r', Refusal::cost_too_large(true, false)),
+        (b'R', Refusal::cost_too_large(true, true)),
+        (b'm', new(Reason::CostMissing, false)),
+    ]
+}
 
 pub(crate) enum Life {
     /// With a descriptor that becomes ready when the owner dies, if there is one.
@@ -53,8 +59,8 @@ pub(crate) fn wake(dir: &GateDir, ticket: &Record<'_>) {
 }
 
 pub(crate) fn send_refusal(dir: &GateDir, ticket: &Record<'_>, refusal: Refusal) {
-    let found = REFUSALS.iter().find(|r| (r.1, r.2) == (refusal.reason(), refusal.key_limited()));
-    send(dir, ticket, found.map_or(LOOK, |&(byte, ..)| byte));
+    let found = refusals().into_iter().find(|&(_, known)| known == refusal.with_queued(true));
+    send(dir, ticket, found.map_or(LOOK, |(byte, _)| byte));
 }
 
 /// Opens both ends, so that the write cannot raise `SIGPIPE`. A full pipe is awake already.
@@ -68,10 +74,8 @@ pub(crate) fn receive(pipe: &OwnedFd) -> Option<Refusal> {
     let (mut bytes, mut refusal) = ([0; 4096], None);
     loop {
         let count = rustix::io::read(pipe, &mut bytes).unwrap_or(0);
-        let found = REFUSALS.iter().find(|(byte, ..)| bytes[..count].contains(byte));
-        if let Some(&(_, reason, capped)) = found {
-            refusal = Some(Refusal::new(reason, true).with_key_limited(capped));
-        }
+        let found = refusals().into_iter().find(|(byte, _)| bytes[..count].contains(byte));
+        refusal = found.map(|(_, found)| found).or(refusal);
         if count < bytes.len() {
             return refusal;
         }

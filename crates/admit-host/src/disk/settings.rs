@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use admit::scope::{Failure, Settings};
 
 use super::{
-    Clock, GatePath, Index, Record, checksum,
+    Budgets, Clock, GatePath, Index, Record, checksum,
     dir::{self, GateDir, MAGIC, SETTINGS},
     migration, pipe,
 };
@@ -40,7 +40,13 @@ impl Stored {
         self.has_timed_pause(self.clock.time).then(|| self.clock.read())
     }
 
-    /// The time at which to decide.
+    /// Reads what has been spent, if the gate has a rate.
+    pub(crate) fn budgets(&self, dir: &GateDir) -> io::Result<Option<Budgets>> {
+        let rates = &self.settings.rates;
+        (!rates.is_empty()).then(|| Budgets::read(dir, rates, &self.clock)).transpose()
+    }
+
+    /// The time at which to decide, on a gate that has no rate.
     pub(crate) fn now(&self) -> u64 {
         self.read_clock().map_or(self.clock.time, |clock| clock.time)
     }
@@ -80,7 +86,7 @@ impl Stored {
     }
 
     pub(crate) fn write(&self, dir: &GateDir) -> io::Result<()> {
-        dir.replace(SETTINGS, &self.to_text(), true)
+        dir.replace(SETTINGS, self.to_text(), true)
     }
 }
 

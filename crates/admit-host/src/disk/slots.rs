@@ -62,6 +62,6 @@ pub(crate) fn assign(
     all.insert(waiter.number, own.clone());
     let lines = all.iter().map(|(number, names)| format!("{number} {}\n", names.join(",")));
     // It need not survive a power cut, since no holder does.
-    let written = dir.replace(SLOTS, &checksum::seal(&String::from_iter(lines)), false);
+    let written = dir.replace(SLOTS, checksum::seal(&String::from_iter(lines)), false);
     written.map(|()| own).map_err(|error| gate.failure(error))
 }

@@ -76,7 +76,11 @@ impl Drop for Acquire {
     fn drop(&mut self) {
         match self.0.take() {
             // The task would let go of the ticket too, but later.
-            Some(background) if background.pid == std::process::id() => _ = background.take_state(),
+            Some(background) if background.pid == std::process::id() => {
+                if let State::Answered(Ok(permit)) = background.take_state() {
+                    permit.cancel();
+                }
+            }
             // The wait belongs to the parent of this process.
             background => std::mem::forget(background),
         }

@@ -7,7 +7,7 @@ use admit::{
     scope::{Change, Settings},
 };
 
-use super::{plan, transaction::Transaction};
+use super::transaction::Transaction;
 use crate::{
     Failure, FailureKind,
     disk::{Note, Record, pipe, settings::Stored},
@@ -22,7 +22,10 @@ impl Transaction<'_> {
         if change.is_declaration && old.changed(change, self.now)? == *old {
             return Ok(());
         }
-        let clock = self.stored.clock.read();
+        let clock = match &self.budgets {
+            Some(budgets) => budgets.clock.clone(),
+            None => self.stored.clock.read(),
+        };
         let mut new = Stored::new(old.changed(change, clock.time)?, clock);
         if new.settings == *old {
             return Ok(());
@@ -40,9 +43,13 @@ impl Transaction<'_> {
         self.now = new.clock.time;
         self.uphold_refusals(&new.settings)?;
         let old = std::mem::replace(&mut self.stored, new);
-        self.announce_settings(old.settings.fair, None);
-        if let Err(error) = self.stored.write(self.dir()) {
-            self.stored = old;
+        let old_budgets = self.budgets.clone();
+        let written = self.follow_rates(&old.settings.rates).and_then(|()| {
+            self.announce_settings(old.settings.fair, None);
+            self.write_settings(&old.settings.rates)
+        });
+        if let Err(error) = written {
+            (self.stored, self.budgets) = (old, old_budgets);
             return Err(self.gate.failure(error));
         }
         self.gate.last_limit.store(self.stored.settings.limit, Relaxed);
@@ -54,9 +61,8 @@ impl Transaction<'_> {
     /// nobody.
     fn uphold_refusals(&mut self, new: &Settings) -> Result<(), Failure> {
         let rules = new.rules(self.now);
-        let may_stay = |ticket: &Record<'_>| {
-            plan::refusal(&rules, ticket.weight, ticket.key.as_deref()).is_none()
-        };
+        let may_stay =
+            |ticket: &Record<'_>| rules.refusal(&ticket.for_policy(&rules.rates)).is_none();
         let waiters = self.queue().whole().waiters.into_iter();
         let refused = Vec::from_iter(waiters.filter_map(|(ticket, standing)| match standing {
             Standing::Refused(refusal) if may_stay(&ticket) => Some((ticket.into_owned(), refusal)),

@@ -5,6 +5,7 @@
 
 pub(crate) mod acquire;
 mod change;
+mod charges;
 #[cfg(test)]
 mod model;
 mod owned_ticket;

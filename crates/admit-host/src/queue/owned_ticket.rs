@@ -8,7 +8,7 @@ use rustix::fs::fstat;
 use super::transaction::Transaction;
 use crate::{
     Failure,
-    disk::{GateDir, GatePath, Record},
+    disk::{GateDir, GatePath, Record, receipt::Settlement},
     lock::{Lock, callers, try_lock},
 };
 
@@ -19,6 +19,8 @@ pub(crate) struct OwnedTicket {
     pub(crate) ticket: Record<'static>,
     /// While this is open in any process, the ticket lives.
     pub(crate) pipe: OwnedFd,
+    /// When its admission was charged, if the gate had a rate then.
+    pub(crate) charged_at: Option<u64>,
     /// The process that made it. A child of `fork` has a copy, which is not the child's to release.
     pid: u32,
 }
@@ -30,9 +32,17 @@ impl OwnedTicket {
         ticket: Record<'static>,
         terms: &Terms,
     ) -> Result<Self, Failure> {
-        let dir = gate.protect(transaction.dir()).map_err(|error| gate.failure(error))?;
-        let pipe = transaction.create(&ticket, terms).map_err(|error| gate.failure(error))?;
-        Ok(Self { gate: Arc::clone(gate), dir, ticket, pipe, pid: std::process::id() })
+        let created = gate
+            .protect(transaction.dir())
+            .and_then(|dir| Ok((dir, transaction.create(&ticket, terms)?)));
+        let (dir, pipe) = created.map_err(|error| {
+            if ticket.held {
+                transaction.undo_charge(&ticket);
+            }
+            gate.failure(error)
+        })?;
+        let charged_at = (ticket.held && transaction.budgets.is_some()).then_some(transaction.now);
+        Ok(Self { gate: Arc::clone(gate), dir, ticket, pipe, charged_at, pid: std::process::id() })
     }
 
     /// Whether the ticket is still in a directory. Once it has been evicted, and the gate removed
@@ -49,15 +59,54 @@ impl OwnedTicket {
         let (holder, slots) = transaction.admit(&self.ticket, true)?;
         if let Err(error) = transaction.rename_to_held(&self.ticket, &holder) {
             transaction.index.set_state(&self.ticket);
+            transaction.undo_charge(&holder);
             return Err(self.gate.failure(error));
         }
         self.ticket = holder;
+        self.charged_at = transaction.budgets.is_some().then_some(transaction.now);
         Ok(slots)
+    }
+
+    /// Corrects a holder's charges, and never waits for the lock.
+    pub(crate) fn settle(&self, settlement: Settlement) {
+        if !self.is_listed() {
+            return;
+        }
+        if let Ok(Some(lock)) = try_lock(&self.gate)
+            && settle(&self.gate, &self.dir, &self.ticket, Some(settlement.clone()), lock).is_ok()
+        {
+            return;
+        }
+        // Whoever takes the ticket out applies this first, in case this process ends before the lock
+        // is free. If it cannot be written, only this process can apply it.
+        let unwritten = settlement.owe(&self.dir, self.ticket.number).err().map(|_| settlement);
+        let (gate, dir, ticket) =
+            (Arc::clone(&self.gate), Arc::clone(&self.dir), self.ticket.clone());
+        callers::push(&self.gate, move |lock| {
+            _ = lock.and_then(|lock| settle(&gate, &dir, &ticket, unwritten, lock))
+        });
     }
 
     /// Takes the ticket out with the lock in hand.
     pub(crate) fn leave(&self, lock: Lock) -> Result<(), Failure> {
         if self.is_listed() { leave(&self.gate, &self.dir, &self.ticket, lock) } else { Ok(()) }
+    }
+}
+
+fn settle(
+    gate: &GatePath,
+    dir: &GateDir,
+    ticket: &Record<'_>,
+    latest: Option<Settlement>,
+    lock: Lock,
+) -> Result<(), Failure> {
+    if !lock.dir.is_same_as(dir) {
+        return Ok(());
+    }
+    let mut transaction = Transaction::begin(gate, lock)?;
+    match transaction.index.get(ticket.number) {
+        Some(_) => transaction.settle_costs(ticket, latest),
+        None => Ok(()),
     }
 }
 

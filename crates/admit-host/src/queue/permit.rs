@@ -9,10 +9,11 @@ use std::{
     time::Duration,
 };
 
+use admit::rate::Costs;
 use rustix::{fs::OFlags, io::Errno};
 
 use super::owned_ticket::OwnedTicket;
-use crate::{lock::lock, sys::process};
+use crate::{disk::receipt::Settlement, lock::lock, sys::process};
 
 /// Units of a host gate, which go back when this is dropped or its process dies.
 ///
@@ -55,6 +56,34 @@ impl Permit {
     /// Its number in the gate's `status`.
     pub fn ticket(&self) -> u64 {
         self.owned.ticket.number
+    }
+
+    /// Replaces the estimate under the name `unit` with what the work really cost. The last call
+    /// stands.
+    ///
+    /// It never waits for another process, and takes effect before the permit's release does, even
+    /// if this process exits at once.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let builder = admit_host::HostGate::builder("vendor").dir(dir.path());
+    /// let gate = builder.rate("tokens=20k/min".parse()?).build()?;
+    /// gate.acquire().cost("tokens", 1200).now()?.settle("tokens", 830);
+    /// assert_eq!(gate.rates()?[0].used, Some(830));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn settle(&self, unit: &str, cost: u64) {
+        // No rate counts a name that is not allowed.
+        if Costs::from_iter([(unit, cost)]).check().is_ok() {
+            self.owned.settle(Settlement::Cost(unit.into(), cost));
+        }
+    }
+
+    /// Releases a permit that its caller never got, and gives back its charges.
+    pub(crate) fn cancel(self) {
+        if let Some(at) = self.owned.charged_at {
+            self.owned.settle(Settlement::Unclaimed(at));
+        }
     }
 
     /// Starts a child that keeps the permit if this process dies first.

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use admit::{
-    Refusal, UNLIMITED,
-    policy::{self, Rules, Standing, Turns},
+    UNLIMITED,
+    policy::{self, Rules, Spent, Standing, Turns},
+    rate::Shortage,
     scope::Settings,
 };
 
-use crate::disk::{Header, Index, Record};
+use crate::disk::{Budgets, Header, Index, Record};
 
 /// How many waiters the policy is shown at first.
 const FIRST_WINDOW: usize = 8;
@@ -21,6 +22,7 @@ pub(crate) struct Queue<'a> {
     /// The number of the waiter that stays in front on a fair gate.
     pinned: u64,
     turns: Turns,
+    budgets: Option<&'a Budgets>,
     /// The time on the gate's clock.
     now: u64,
 }
@@ -39,19 +41,31 @@ pub(crate) struct Plan<'a> {
     pinned: Option<u64>,
     /// Where in `waiters` those who are granted are, in the order in which they are served.
     grants: Vec<usize>,
-    /// When a pause ends that holds up one of the `waiters`.
+    /// When a pause ends or a rate has room that holds up one of the `waiters`.
     next_look: Option<u64>,
+    /// What the front waiter lacks of the gate's budget.
+    pub(crate) scarce: Option<Shortage>,
 }
 
 impl<'a> Queue<'a> {
-    pub(crate) fn new(settings: &'a Settings, index: &'a Index, header: &Header, now: u64) -> Self {
-        Self { settings, index, pinned: header.pinned, turns: header.turns, now }
+    pub(crate) fn new(
+        settings: &'a Settings,
+        index: &'a Index,
+        header: &Header,
+        budgets: Option<&'a Budgets>,
+        now: u64,
+    ) -> Self {
+        Self { settings, index, pinned: header.pinned, turns: header.turns, budgets, now }
     }
 
-    /// When a pause ends that holds up a waiter.
+    /// When time alone may let a waiter in, since a pause ends or a rate has room.
     pub(crate) fn next_look(self) -> Option<u64> {
         if self.settings.keys.values().any(|rule| rule.paused_until.left(self.now).is_some()) {
             return self.whole().next_look;
+        }
+        if self.budgets.is_some() {
+            // Whoever is behind the front waiter stays there, whatever room its key's rates have.
+            return self.front(None).next_look;
         }
         let until = self.settings.paused_until;
         until.left(self.now).and_then(|_| self.index.waiters().next()).map(|_| until.0)
@@ -74,9 +88,10 @@ impl<'a> Queue<'a> {
             let mut shown = Vec::from_iter(queue.by_ref().take(window));
             let last = shown.last().map(Record::rank).filter(|_| queue.peek().is_some());
             if let Some(own) = own.filter(|own| last.is_some_and(|last| last < own.rank())) {
-                // The first waiter of its key decides whether `own` is held back by the key's cap.
-                let may_enter = |weight| refusal(&rules, weight, own.key.as_deref()).is_none();
-                let of_key = queue.find(|other| other.key == own.key && may_enter(other.weight));
+                // The first waiter of its key decides whether `own` is held back by the key.
+                let may_enter =
+                    |other: &Record<'_>| rules.refusal(&self.for_policy(other)).is_none();
+                let of_key = queue.find(|other| other.key == own.key && may_enter(other));
                 shown.extend(of_key.filter(|other| other.rank() < own.rank()));
                 shown.extend(self.index.get(own.number).filter(|own| !own.held));
             }
@@ -110,7 +125,7 @@ impl<'a> Queue<'a> {
             .map(|ticket| ticket.key)
             .filter(|&key| rules.fair || rules.cap(key) != UNLIMITED);
         let mut of_keys = HashMap::<Option<&[u8]>, usize>::from_iter(keys.map(|key| (key, 0)));
-        let mut of_others = 0;
+        let (mut of_others, spent) = (0, self.spent(&waiters));
         for (key, weight) in self.index.holders().take_while(|_| !waiters.is_empty()) {
             let units = of_keys.get_mut(&key).unwrap_or(&mut of_others);
             *units = weight.saturating_add(*units);
@@ -120,7 +135,7 @@ impl<'a> Queue<'a> {
             .chain([(Some(NOBODYS_KEY), of_others)])
             .filter(|&(_, units)| units > 0);
         tickets.extend(sums.map(|(key, units)| policy::Ticket::new(units, key, true)));
-        let decision = policy::decide(rules, self.turns, Default::default(), &tickets);
+        let decision = policy::decide(rules, self.turns, spent, &tickets);
         let front = decision.front.map(|front| waiters[front].clone());
         let pinned = decision.pinned.map(|pinned| waiters[pinned].number);
         let waiters = waiters.into_iter().zip(decision.standings).collect();
@@ -131,30 +146,26 @@ impl<'a> Queue<'a> {
             pinned,
             grants: decision.grants,
             next_look: decision.next_look,
+            scarce: decision.scarce,
         }
     }
 
+    /// What the gate and the keys of these tickets have spent.
+    pub(crate) fn spent<'t>(self, tickets: &'t [Record<'_>]) -> Spent<&'t [u8]> {
+        let keys = tickets.iter().filter_map(|ticket| ticket.key.as_deref());
+        self.budgets.map(|budgets| budgets.for_policy(keys)).unwrap_or_default()
+    }
+
     fn for_policy<'t>(self, ticket: &'t Record<'_>) -> policy::Ticket<&'t [u8]> {
-        let Record { weight, priority, held: holds, turn, .. } = *ticket;
         policy::Ticket {
-            weight,
-            key: ticket.key.as_deref(),
-            amounts: Default::default(),
-            priority,
-            holds,
-            turn,
             pinned: ticket.number == self.pinned,
+            ..ticket.for_policy(&self.settings.rates)
         }
     }
 }
 
 /// Not UTF-8, so no request has it.
 const NOBODYS_KEY: &[u8] = b"\xff";
-
-/// The refusal of a request that could never enter, whoever else is there.
-pub(crate) fn refusal(rules: &Rules<&[u8]>, weight: usize, key: Option<&[u8]>) -> Option<Refusal> {
-    rules.refusal(&policy::Ticket::new(weight, key, false))
-}
 
 impl<'a> Plan<'a> {
     pub(crate) fn standing(&self, waiter: u64) -> Option<Standing> {
@@ -232,7 +243,21 @@ impl<'a> Plan<'a> {
 
 #[test]
 fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
-    use admit::scope::{KeyRule, PausedUntil};
+    use admit::{
+        rate::Costs,
+        scope::{KeyRule, PausedUntil},
+    };
+
+    use crate::disk::{Clock, GateDir, budgets};
+
+    let root = tempfile::tempdir().unwrap();
+    let dir = GateDir::at(root.path()).unwrap();
+    budgets::create(&dir).unwrap();
+    let rates = ["20/s", "tokens=60/s", "tokens=9/s per key"];
+    let rates = rates.map(|text| match text.strip_suffix(" per key") {
+        Some(text) => text.parse::<admit::Rate>().unwrap().per_key(),
+        None => text.parse().unwrap(),
+    });
 
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -248,7 +273,24 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
                 KeyRule { limit: None, share: rng.u32(1..5), paused_until: ends[rng.usize(..4)] };
             settings.keys.insert(char::from(rng.u8(..keys)).into(), rule);
         }
+        settings.rates = rates.iter().filter(|_| seed % 2 == 1 && rng.bool()).cloned().collect();
+        let mut budgets = Budgets::read(&dir, &settings.rates, &Clock::default()).unwrap();
+        budgets.clock.time = 10;
+        for _ in 0..rng.u8(..20) {
+            let amounts = Costs::from_iter([("tokens", rng.u64(..8))]).amounts(&settings.rates);
+            let charged = budgets.update(Some(&[rng.u8(..keys)]), |budget, rates, spender| {
+                budget.charge(rates, spender, &amounts, 5)
+            });
+            charged.unwrap();
+        }
+        let budgets = Some(&budgets).filter(|_| !settings.rates.is_empty());
         let ticket = |number| Record {
+            costs: if rng.u8(..30) == 0 {
+                Vec::new()
+            } else {
+                format!("tokens={},", rng.u8(..11)).into_bytes()
+            }
+            .into(),
             number,
             weight: rng.usize(1..4),
             key: (rng.u8(..40) > 0).then(|| vec![rng.u8(..keys)].into()),
@@ -259,13 +301,13 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
         };
         let index = Index::from_iter((1..=1 + seed % 300).map(ticket));
         let own = index.waiters().nth(seed as usize / 7 % index.len());
-        let queue = Queue::new(&settings, &index, &Header::default(), 10);
+        let queue = Queue::new(&settings, &index, &Header::default(), budgets, 10);
         let plan = queue.front(own.as_ref());
         let all = Vec::from_iter(index.iter());
         let whole = policy::decide(
             &settings.rules(10),
             Turns::default(),
-            Default::default(),
+            queue.spent(&all),
             &Vec::from_iter(all.iter().map(|ticket| queue.for_policy(ticket))),
         );
         let standing = |ticket: &Record<'_>| whole.standings[ticket.number as usize - 1];
@@ -278,6 +320,17 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
             "seed {seed}"
         );
         assert_eq!(plan.front, whole.front.map(|front| all[front].clone()), "seed {seed}");
-        assert!(whole.next_look.is_none() || queue.next_look() == whole.next_look, "seed {seed}");
+        assert_eq!(plan.scarce, whole.scarce, "seed {seed}");
+        if budgets.is_some() && queue.next_look() != whole.next_look {
+            // It may skip only those looks that would let nobody in.
+            let before = queue.next_look().map_or(10_000_000, |look| look - 1);
+            let later = Queue { now: before, ..queue }.whole();
+            assert_eq!(later.answered(), queue.whole().answered(), "seed {seed}");
+        } else {
+            assert!(
+                whole.next_look.is_none() || queue.next_look() == whole.next_look,
+                "seed {seed}"
+            );
+        }
     }
 }

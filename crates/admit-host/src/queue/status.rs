@@ -7,7 +7,11 @@ use std::{
     time::Duration,
 };
 
-use admit::{policy::Standing, scope::Detail};
+use admit::{
+    policy::{Spent, Standing},
+    rate::{Budget, Spender},
+    scope::Detail,
+};
 use nix::unistd::User;
 use rustix::fs::OFlags;
 
@@ -18,7 +22,7 @@ use super::{
 use crate::{
     Entry, Failure, Status,
     disk::{
-        GateDir, GatePath, Header, Index, LOCK, Listing, Note, Record, migration,
+        Budgets, GateDir, GatePath, Header, Index, LOCK, Listing, Note, Record, migration,
         settings::{self, FORMAT, Stored},
         slots::{self, Assignments},
     },
@@ -37,6 +41,7 @@ struct Snapshot {
     header: Header,
     index: Index,
     slots: Assignments,
+    budgets: Option<Budgets>,
 }
 
 /// Reads the status under the lock. For a user who may not write to the gate, it reads it without,
@@ -72,10 +77,11 @@ pub(crate) fn read(
     let (stored, now) = (transaction.stored.clone(), transaction.now);
     let (header, index) = (transaction.header, transaction.index.clone());
     let slots = slots::read(transaction.dir(), &index).map_err(|error| gate.failure(error))?;
+    let budgets = transaction.budgets.clone();
     if index.len() > FEW_TICKETS {
         drop(transaction);
     }
-    Snapshot { stored, now, header, index, slots }.show(gate, detail)
+    Snapshot { stored, now, header, index, slots, budgets }.show(gate, detail)
 }
 
 /// A status that takes no lock. Of the tickets in the current format, only this handle's latest
@@ -106,7 +112,7 @@ impl Snapshot {
         let mut stored = settings::read(gate, &dir)?;
         if stored.format < FORMAT {
             let (header, index, slots) = migration::read(gate, &dir, &file)?;
-            return Ok(Self { now: stored.now(), stored, header, index, slots });
+            return Ok(Self { now: stored.now(), stored, header, index, slots, budgets: None });
         }
         let (header, index) = Header::read(&file).map_err(|error| gate.failure(error))?;
         // A transaction hides the index for a moment.
@@ -116,7 +122,9 @@ impl Snapshot {
         };
         stored.pass_barrier(&dir, &index);
         let slots = slots::read(&dir, &index).map_err(|error| gate.failure(error))?;
-        Ok(Self { now: stored.now(), stored, header, index, slots })
+        let budgets = stored.budgets(&dir).map_err(|error| gate.failure(error))?;
+        let now = budgets.as_ref().map_or_else(|| stored.now(), |budgets| budgets.clock.time);
+        Ok(Self { now, stored, header, index, slots, budgets })
     }
 
     /// The details of an entry cost a file, so only [`Detail::Entries`] has them.
@@ -133,9 +141,19 @@ impl Snapshot {
         let mut status = Status::new(settings, format, self.now);
         status.stats = self.header.stats;
         status.stats.limit = settings.limit;
-        let plan = Queue::new(settings, &self.index, &self.header, self.now).whole();
+        let queue =
+            Queue::new(settings, &self.index, &self.header, self.budgets.as_ref(), self.now);
+        let (plan, waiters) = (queue.whole(), Vec::from_iter(self.index.waiters()));
+        let (rates, mut spent) = (&settings.rates, queue.spent(&waiters));
+        for granted in
+            waiters.iter().filter(|one| plan.standing(one.number) == Some(Standing::Granted))
+        {
+            spent.gate.reserve(rates, Spender::Gate, &granted.amounts(rates));
+        }
+        status.rates = spent.gate.usage(rates, self.now);
         for ticket in self.index.iter() {
-            let entries = match plan.standing(ticket.number).unwrap_or(Standing::Holds) {
+            let standing = plan.standing(ticket.number).unwrap_or(Standing::Holds);
+            let entries = match standing {
                 Standing::Holds | Standing::Granted => &mut status.holders,
                 Standing::Waits(_) => &mut status.waiters,
                 Standing::Refused(_) => continue,
@@ -145,10 +163,30 @@ impl Snapshot {
             entry.priority = ticket.priority;
             entry.slots = self.slots.get(&ticket.number).cloned().unwrap_or_default();
             entry.key = ticket.key.as_ref().map(|key| String::from_utf8_lossy(key).into());
+            if !standing.has_units() {
+                entry.rate_wait = self.rate_wait(&spent, &ticket);
+            }
             complete(&ticket, &mut entry);
             entries.push(entry);
         }
         status.completed()
+    }
+
+    /// The rate that has room for a waiter last, and how long that takes.
+    fn rate_wait(
+        &self,
+        spent: &Spent<&[u8]>,
+        waiter: &Record<'_>,
+    ) -> Option<(usize, Option<Duration>)> {
+        let rates = &self.stored.settings.rates;
+        let amounts = waiter.amounts(rates);
+        let lacks = |budget: &Budget, spender| budget.shortage(rates, spender, &amounts, self.now);
+        let of_key = waiter
+            .key
+            .as_deref()
+            .and_then(|key| lacks(spent.keys.get(key).unwrap_or(&Budget::default()), Spender::Key));
+        let shortage = lacks(&spent.gate, Spender::Gate).max(of_key)?;
+        Some((shortage.rate, shortage.left(self.now)))
     }
 }
 

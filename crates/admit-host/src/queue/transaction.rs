@@ -17,8 +17,9 @@ use super::plan::Queue;
 use crate::{
     Failure,
     disk::{
-        GateDir, GatePath, Header, Index, Listing, Note, Record, migration,
+        Budgets, GateDir, GatePath, Header, Index, Listing, Note, Record, migration,
         pipe::{self, Life},
+        receipt,
         settings::{self, FORMAT, Stored},
         slots,
     },
@@ -30,8 +31,9 @@ pub(crate) const PROBE_BATCH: usize = 32;
 /// After this many batches in a row that each had a death, it is quicker to check everyone.
 const MAX_BATCHES: usize = 4;
 
-/// How many waiters, from the first to arrive, hold a timer for the end of a pause. All but the
-/// first are there in case that one is stopped, and each looks a little later than the one before.
+/// How many waiters, from the first to arrive, hold a timer for when a pause ends or a rate has
+/// room. All but the first are there in case that one is stopped, and each looks a little later than
+/// the one before.
 const TIMEKEEPERS: usize = 3;
 const TIMER_STAGGER: Duration = Duration::from_millis(10);
 
@@ -49,8 +51,10 @@ pub(crate) struct Transaction<'a> {
     pub(crate) gate: &'a GatePath,
     lock: Lock,
     pub(crate) stored: Stored,
-    /// The time on the gate's clock. It stands still unless a pause with an end needs it.
+    /// The time on the gate's clock. It stands still unless a rate or a timed pause needs it.
     pub(crate) now: u64,
+    /// What has been spent, if the gate has a rate.
+    pub(crate) budgets: Option<Budgets>,
     pub(crate) index: Index,
     /// Whether the index was read from the lock file, and not from the directory.
     is_index_stored: bool,
@@ -76,17 +80,25 @@ impl<'a> Transaction<'a> {
         let is_index_stored = index.is_some();
         let index = index.map_or_else(|| list(gate, &lock.dir), Ok)?;
         let mut now = stored.clock.time;
-        if let Some(clock) = stored.read_clock() {
+        let mut budgets = stored.budgets(&lock.dir).map_err(|error| gate.failure(error))?;
+        if let Some(budgets) = &mut budgets {
+            budgets.forget_some();
+        }
+        if let Some(clock) =
+            budgets.as_ref().map(|it| it.clock.clone()).or_else(|| stored.read_clock())
+        {
             now = clock.time;
             // Once a time after the last pause is stored, nobody needs to read the clock. That
             // write is slow, so it is not made while anyone waits.
-            let is_over = !stored.has_timed_pause(now) && index.waiters().next().is_none();
+            let is_over = budgets.is_none()
+                && !stored.has_timed_pause(now)
+                && index.waiters().next().is_none();
             if is_over || clock.has_rebooted_since(&stored.clock) {
                 stored.clock = clock;
                 let _ = stored.write(&lock.dir);
             }
         }
-        Ok(Self { gate, lock, stored, now, index, is_index_stored, header })
+        Ok(Self { gate, lock, stored, now, budgets, index, is_index_stored, header })
     }
 
     /// Whether a power cut may have left the stored index older than the directory. No ticket
@@ -97,6 +109,11 @@ impl<'a> Transaction<'a> {
 
     /// Replaces the index with what the directory has.
     pub(crate) fn rebuild_index(&mut self) -> Result<(), Failure> {
+        // A holder that has left without the lock is only in the index, and may owe a settlement.
+        let holders = self.index.iter().filter(|ticket| ticket.held && self.budgets.is_some());
+        for holder in Vec::from_iter(holders.map(Record::into_owned)) {
+            self.settle_costs(&holder, None)?;
+        }
         // If the listing fails, no index may be stored.
         (self.index, self.is_index_stored) = (Index::default(), false);
         self.index = list(self.gate, self.dir())?;
@@ -108,7 +125,13 @@ impl<'a> Transaction<'a> {
     }
 
     pub(crate) fn queue(&self) -> Queue<'_> {
-        Queue::new(&self.stored.settings, &self.index, &self.header, self.now)
+        Queue::new(
+            &self.stored.settings,
+            &self.index,
+            &self.header,
+            self.budgets.as_ref(),
+            self.now,
+        )
     }
 
     /// Removes the dead, and wakes all who have an answer. It returns the standing of `own`.
@@ -131,14 +154,24 @@ impl<'a> Transaction<'a> {
     /// Puts a declaration in force if the tickets that it waited for have gone, and returns whether
     /// it did.
     pub(crate) fn pass_barrier(&mut self, own: Option<u64>) -> bool {
-        let was_fair = self.stored.settings.fair;
+        let Some(old) = (self.stored.barrier != 0).then(|| self.stored.clone()) else {
+            return false;
+        };
         if !self.stored.pass_barrier(&self.lock.dir, &self.index) {
             return false;
         }
-        self.announce_settings(was_fair, own);
+        if let Some(budgets) = &self.budgets {
+            // If the last rate goes, so does the file that has the latest time.
+            self.stored.clock = budgets.clock.clone();
+        }
+        if self.follow_rates(&old.settings.rates).is_err() {
+            self.stored = old;
+            return false;
+        }
+        self.announce_settings(old.settings.fair, own);
         self.gate.last_limit.store(self.stored.settings.limit, Relaxed);
         // If this fails, every later transaction comes to the same settings by itself.
-        let _ = self.stored.write(self.dir());
+        let _ = self.write_settings(&old.settings.rates);
         true
     }
 
@@ -191,6 +224,9 @@ impl<'a> Transaction<'a> {
             if found.is_empty() {
                 break answers;
             }
+            for (ticket, _) in found.values() {
+                self.settle_costs(ticket, None)?;
+            }
             self.index.remove(&Vec::from_iter(found.keys().copied()));
             gone.extend(found.into_values());
             rounds += 1;
@@ -211,6 +247,11 @@ impl<'a> Transaction<'a> {
         let key = terms.key.as_deref().map(str::as_bytes);
         let share = self.share(terms.key.as_deref());
         let turn = self.index.turn(key, terms.priority);
+        let rates = &self.stored.settings.rates;
+        let round = self
+            .budgets
+            .as_ref()
+            .and_then(|it| it.gate().round(rates, &terms.costs.amounts(rates)));
         let ticket = Record {
             number: last.max(self.header.last_ticket).max(self.stored.barrier).saturating_add(1),
             weight: terms.weight,
@@ -218,7 +259,8 @@ impl<'a> Transaction<'a> {
             priority: terms.priority,
             held: false,
             has_slots: false,
-            turn: turn.unwrap_or_else(|| self.header.turns.join(terms.priority, share, None)),
+            turn: turn.unwrap_or_else(|| self.header.turns.join(terms.priority, share, round)),
+            costs: Record::costs_text(&terms.costs).into_bytes().into(),
         };
         self.index.push(&ticket);
         ticket
@@ -263,8 +305,8 @@ impl<'a> Transaction<'a> {
             .inspect_err(|_| self.header.stats.admitted -= 1)
     }
 
-    /// Makes a ticket a holder in memory, and wakes those whom that concerns. It returns the holder
-    /// and its slots. The caller then makes the pipe show it.
+    /// Writes a ticket's charges, makes it a holder in memory, and wakes those whom that concerns. It
+    /// returns the holder and its slots. The caller then makes the pipe show it.
     pub(crate) fn admit(
         &mut self,
         ticket: &Record<'static>,
@@ -278,6 +320,7 @@ impl<'a> Transaction<'a> {
             self.wake_first();
         }
         self.wake_behind(ticket.number);
+        self.charge(ticket)?;
         let (key, priority) = (ticket.key.as_deref(), ticket.priority);
         if let Some(turn) = has_waited.then(|| self.index.turn(key, priority)).flatten() {
             let share = self.share(key.and_then(|key| str::from_utf8(key).ok()));
@@ -309,6 +352,7 @@ impl<'a> Transaction<'a> {
 
     /// Takes a ticket out of the gate.
     pub(crate) fn remove(&mut self, ticket: &Record<'_>) -> Result<(), Failure> {
+        self.settle_costs(ticket, None)?;
         self.index.remove(&[ticket.number]);
         if !ticket.held {
             // The pipe that it watches may stay open, as when a stopped waiter is evicted.
@@ -331,7 +375,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Wakes them in the order given, so that keys tend to take their grants in turn.
-    fn wake_answered(&mut self, answered: &[u64], own: Option<u64>) {
+    pub(crate) fn wake_answered(&mut self, answered: &[u64], own: Option<u64>) {
         let (mut sorted, mut asleep) = (answered.to_vec(), BTreeMap::new());
         sorted.sort_unstable();
         self.index.mark_woken(&sorted, |ticket| {
@@ -344,16 +388,23 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// How long the waiter `own` may sleep, if it holds a timer for the end of a pause.
+    /// How long the waiter `own` may sleep, if it holds a timer.
     pub(crate) fn timer_of(&self, own: u64) -> Option<Duration> {
         let place = self.index.waiters().take(TIMEKEEPERS).position(|one| one.number == own)?;
-        let left = Duration::from_micros(self.queue().next_look()? - self.now);
+        let left = Duration::from_micros(self.alarm()?.saturating_sub(self.now));
         Some(left + TIMER_STAGGER * place as u32)
     }
 
+    /// The time for which timers are set. One that is still to come is never put off: while a grant
+    /// is out, the next look moves with the clock, and the waiters would wake each other without end.
+    fn alarm(&self) -> Option<u64> {
+        let (next, set) = (self.queue().next_look()?, self.header.alarm);
+        Some(if set > self.now { next.min(set) } else { next })
+    }
+
     /// Wakes the waiters that should hold a timer, and have none for the right time.
-    fn wake_timekeepers(&mut self) {
-        let alarm = self.queue().next_look().unwrap_or(0);
+    pub(crate) fn wake_timekeepers(&mut self) {
+        let alarm = self.alarm().unwrap_or(0);
         let told = if alarm == self.header.alarm { self.header.last_alarmed } else { 0 };
         self.header.alarm = alarm;
         for waiter in self.index.waiters().take(if alarm == 0 { 0 } else { TIMEKEEPERS }) {
@@ -382,14 +433,21 @@ impl<'a> Transaction<'a> {
     }
 
     fn delete(&self, ticket: &Record<'_>) -> Result<(), Failure> {
-        self.dir().delete(ticket).map_err(|error| self.gate.failure(error))
+        let deleted = self.dir().delete(ticket).and_then(|()| match self.budgets {
+            Some(_) => receipt::delete(self.dir(), ticket.number),
+            None => Ok(()),
+        });
+        deleted.map_err(|error| self.gate.failure(error))
     }
 }
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        self.wake_timekeepers();
         self.header.pinned = if self.stored.settings.fair { self.queue().whole().pin() } else { 0 };
+        self.note_scarce();
+        self.wake_timekeepers();
+        // Every charge has been written already.
+        let _ = self.budgets.as_mut().map(Budgets::save);
         // Whatever added a ticket or a holder has made the stored index void already, so a failure
         // here costs only counts and turns.
         let _ = self.header.commit(&self.lock.file, &self.index);

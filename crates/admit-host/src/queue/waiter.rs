@@ -9,14 +9,13 @@ use std::{
 };
 
 use admit::{
-    policy::Standing,
+    policy::{Standing, Ticket},
     scope::{Terms, Time},
 };
 
 use super::{
     owned_ticket::OwnedTicket,
     permit::Permit,
-    plan,
     transaction::{Probe, Transaction},
     watch::Watch,
 };
@@ -53,18 +52,19 @@ pub(crate) enum Step {
 
 /// Whether a request in this standing gets in, stays (`false`) or is refused.
 fn judge(standing: Standing, time: Time, queued: bool) -> Result<bool, Refusal> {
-    let (reason, key_limited) = match (standing, time) {
-        (Standing::Refused(refusal), _) => (refusal.reason(), refusal.key_limited()),
-        (_, Time::TooLate) if !queued || standing.has_units() => (Reason::NoTime, false),
-        (Standing::Granted | Standing::Holds, _) => return Ok(true),
-        (Standing::Waits(_), Time::Left) => return Ok(false),
+    match (standing, time) {
+        (Standing::Refused(refusal), _) => Err(refusal.with_queued(queued)),
+        (_, Time::TooLate) if !queued || standing.has_units() => {
+            Err(Refusal::new(Reason::NoTime, queued))
+        }
+        (Standing::Granted | Standing::Holds, _) => Ok(true),
+        (Standing::Waits(_), Time::Left) => Ok(false),
         (Standing::Waits(refusal), _) => {
             let timed_out = Refusal::new(Reason::TimedOut, queued);
             let timed_out = timed_out.with_key_limited(refusal.key_limited());
-            return Err(timed_out.with_retry_after(refusal.retry_after()));
+            Err(timed_out.with_retry_after(refusal.retry_after()))
         }
-    };
-    Err(Refusal::new(reason, queued).with_key_limited(key_limited))
+    }
 }
 
 impl Waiter {
@@ -102,7 +102,7 @@ impl Waiter {
         let stored = (failure.kind() == FailureKind::InUse).then(|| settings::peek(&self.gate));
         let Some(Ok(Some(stored))) = stored else { return failure.into() };
         let key = self.terms.key.as_deref().map(str::as_bytes);
-        let refusal = plan::refusal(&stored.settings.rules(0), self.terms.weight, key);
+        let refusal = stored.settings.rules(0).refusal(&Ticket::new(self.terms.weight, key, false));
         refusal.map_or(failure.into(), Error::from)
     }
 
@@ -197,7 +197,7 @@ impl Waiter {
             Err(refusal)
                 if matches!(
                     refusal.reason(),
-                    Reason::Full | Reason::KeyFull | Reason::TimedOut
+                    Reason::Full | Reason::KeyFull | Reason::RateLimited | Reason::TimedOut
                 ) =>
             {
                 verdict(transaction, Probe::InTheWay)?
@@ -242,6 +242,9 @@ impl Waiter {
         }
 
         let settled = transaction.and_then(|mut transaction| {
+            if transaction.budgets.is_some() {
+                transaction.index.restore_costs(&owned.ticket);
+            }
             let standing = transaction.settle(Some(&owned.ticket), Probe::Batch, &suspects)?;
             Ok((transaction, standing))
         });

@@ -3,7 +3,7 @@
 //! The first waiter watches all who have units, and every waiter watches the one ahead of it. So a
 //! death wakes one or two processes, however long the queue. "First" and "ahead" go by arrival.
 //! Where the last to arrive may be served before the others, the first watches it too.
-//! The first few also hold a timer for the end of a pause.
+//! The first few also hold a timer for when a pause ends or a rate has room.
 
 use std::{collections::BTreeMap, io, os::fd::OwnedFd, sync::Arc, time::Duration};
 
