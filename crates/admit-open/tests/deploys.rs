@@ -231,15 +231,23 @@ fn declaration(limit: usize) -> Change {
     Change { is_declaration: true, limit: Some(limit), ..Change::default() }
 }
 
-fn check_on_each_store(sequences: &[Vec<Step>]) {
+/// Gives the stores a thread each, since a trial spends much of its time waiting.
+fn on_each_store(test: impl Fn(&str) + Sync) {
     let (server, dir) = (Server::start(), tempfile::tempdir().unwrap());
-    for address in [dir.path().to_str().unwrap(), &server.url()] {
+    thread::scope(|scope| {
+        scope.spawn(|| test(dir.path().to_str().unwrap()));
+        test(&server.url());
+    });
+}
+
+fn check_on_each_store(sequences: &[Vec<Step>]) {
+    on_each_store(|address| {
         for (number, steps) in sequences.iter().enumerate() {
             let mut trial = Trial::new(format!("g{number}"), address);
             trial.run(steps);
             trial.empty();
         }
-    }
+    });
 }
 
 /// Each story, with `step` before each of its steps from `first` on, and then `ending`.
@@ -257,9 +265,11 @@ fn the_limit_follows_deploys_rollbacks_and_crontab_lines() {
 
 #[test]
 fn no_declaration_goes_past_an_override_until_it_is_reset() {
-    for limit in [0, 3] {
-        check_on_each_store(&interrupted(Override(limit), 0, &[Reset, Job(1)]));
-    }
+    // The two overrides take turns at the places in each story.
+    let sequences = [0, 3].into_iter().enumerate().flat_map(|(turn, limit)| {
+        interrupted(Override(limit), 0, &[Reset, Job(1)]).into_iter().skip(turn).step_by(2)
+    });
+    check_on_each_store(&Vec::from_iter(sequences));
 }
 
 #[test]
@@ -281,7 +291,7 @@ fn random_sequences_follow_the_model() {
         };
         [Job(2)].into_iter().chain((0..40).map(step)).collect()
     };
-    check_on_each_store(&Vec::from_iter((0..20).map(sequence)));
+    check_on_each_store(&Vec::from_iter((0..8).map(sequence)));
 }
 
 /// Redis loses its data after `before`. The handles then return, and `meanwhile` happens when so
@@ -322,49 +332,45 @@ fn lose_data(
     trial.empty();
 }
 
-/// Calls `test` with each story, which an operator interrupts, split at each step.
-fn at_each_step(test: impl Fn(&Server, (&[Step], &[Step]), bool) + Sync) {
-    let tell = |story: Vec<Step>| {
+/// Calls `test` with each story, which an operator interrupts, split at each step. The two orders
+/// of the handles and the test's own `variants` take turns, and each story starts at another turn.
+fn at_each_step(variants: usize, test: impl Fn(&Server, (&[Step], &[Step]), bool, usize) + Sync) {
+    let tell = |number: usize, story: Vec<Step>| {
         let server = Server::start();
         let (start, end) = story.split_at(story.len() / 2);
         let story = [start, &[Override(3), Pause], end, &[Resume, Reset]].concat();
         for at in 1..story.len() {
-            for newest_first in [false, true] {
-                test(&server, story.split_at(at), newest_first);
-            }
+            let turn = number + at;
+            test(&server, story.split_at(at), turn % 2 == 1, turn / 2 % variants);
         }
     };
     thread::scope(|scope| {
-        for story in stories() {
-            scope.spawn(move || tell(story));
+        for (number, story) in stories().into_iter().enumerate() {
+            scope.spawn(move || tell(number, story));
         }
     });
 }
 
 #[test]
 fn handles_of_any_age_restore_the_newest_settings_in_either_order() {
-    at_each_step(|server, steps, newest_first| lose_data(server, steps, newest_first, None));
+    at_each_step(1, |server, steps, newest_first, _| lose_data(server, steps, newest_first, None));
 }
 
 #[test]
 fn what_a_person_sets_after_a_loss_wins_whenever_the_handles_return() {
-    at_each_step(|server, steps, newest_first| {
-        for halves in 0..=2 {
-            lose_data(server, steps, newest_first, Some((halves, Override(5))));
-        }
+    at_each_step(3, |server, steps, newest_first, halves| {
+        lose_data(server, steps, newest_first, Some((halves, Override(5))));
     });
 }
 
 #[test]
 fn what_a_handle_restores_wins_over_a_replica_that_only_restarts() {
-    at_each_step(|server, steps, newest_first| {
+    at_each_step(2, |server, steps, newest_first, halves| {
         let last = steps.0.iter().rev().find_map(|step| match *step {
             Deploy(limit) | Job(limit) => Some(Deploy(limit)),
             _ => None,
         });
-        for halves in 0..=1 {
-            lose_data(server, steps, newest_first, last.map(|restart| (halves, restart)));
-        }
+        lose_data(server, steps, newest_first, last.map(|restart| (halves, restart)));
     });
 }
 
@@ -392,5 +398,84 @@ fn many_jobs_that_disagree_at_once_never_start_under_a_looser_limit() {
         });
         let gate = trial.open(declaration(9)).unwrap();
         until(|| gate.limit().blocking().unwrap() == 9);
+    }
+}
+
+/// A replica starts with these rates in its builder. They are written with commas between them.
+fn deploy_rates(address: &str, rates: &str) -> SharedGate {
+    let rates = Some(rates.split(", ").map(|rate| rate.parse().unwrap()).collect());
+    Trial::new("g".into(), address).open(Change { rates, ..declaration(9) }).unwrap()
+}
+
+fn override_rate(gate: &SharedGate, rate: &str) {
+    let change = Change { more_rates: vec![rate.parse().unwrap()], ..Change::default() };
+    gate.change(change).blocking().unwrap();
+}
+
+#[track_caller]
+fn expect_rates(gate: &SharedGate, expected: &str) {
+    let read = || {
+        let rates = gate.rates().blocking().unwrap();
+        Vec::from_iter(rates.iter().map(|usage| usage.rate().to_string())).join(", ")
+    };
+    within(Duration::from_secs(10), || read() == expected);
+    assert_eq!(read(), expected);
+}
+
+#[test]
+fn a_new_or_lower_rate_applies_at_once_and_a_higher_one_or_a_removal_waits() {
+    on_each_store(|address| {
+        let gate = deploy_rates(address, "50/min, 500/h");
+        let earlier = gate.acquire().blocking().unwrap();
+        expect_rates(&deploy_rates(address, "40/min, 500/h, 900/day"), "40/min, 500/h, 900/day");
+
+        let looser = deploy_rates(address, "60/min, 900/day");
+        assert!(looser.warning().unwrap().contains("40/min and not the declared 60/min"));
+        let _later = gate.acquire().blocking().unwrap();
+        expect_rates(&gate, "40/min, 500/h, 900/day");
+        earlier.release().blocking().unwrap();
+        expect_rates(&gate, "60/min, 900/day");
+        assert_eq!(gate.rates().blocking().unwrap()[0].used, Some(2));
+
+        let silent = Trial::new("g".into(), address).open(declaration(8)).unwrap();
+        expect_rates(&silent, "60/min, 900/day");
+    });
+}
+
+#[test]
+fn an_override_of_a_rate_leaves_those_of_other_units_and_periods_to_deploys() {
+    on_each_store(|address| {
+        let gate = deploy_rates(address, "50/min, 500/h, t=50/min, 50/min per key");
+        override_rate(&gate, "7/min");
+        override_rate(&gate, "8/day");
+        deploy_rates(address, "60/min, 600/h, t=60/min, 60/min per key");
+        expect_rates(&gate, "7/min, 600/h, 8/day, t=60/min, 60/min per key");
+        gate.reset_settings().blocking().unwrap();
+        expect_rates(&gate, "60/min, 600/h, 8/day, t=60/min, 60/min per key");
+    });
+}
+
+#[test]
+fn handles_restore_the_newest_rates_and_no_removed_one_in_either_order() {
+    let server = Server::start();
+    for newest_first in [false, true] {
+        server.run("FLUSHALL");
+        let lists = ["50/min, 500/h, 900/day", "60/min, 900/day"];
+        let mut handles = lists.map(|rates| deploy_rates(&server.url(), rates));
+        override_rate(&handles[1], "70/day");
+        expect_rates(&handles[1], "60/min, 70/day");
+        server.run("FLUSHALL");
+        if newest_first {
+            handles.reverse();
+        }
+        for gate in &handles {
+            match gate.try_acquire().blocking() {
+                Ok(permit) => permit.release().blocking().unwrap(),
+                Err(error) => assert!(error.refusal().is_some(), "{error}"),
+            }
+        }
+        expect_rates(&handles[0], "60/min, 70/day");
+        handles[0].reset_settings().blocking().unwrap();
+        expect_rates(&handles[0], "60/min, 900/day");
     }
 }

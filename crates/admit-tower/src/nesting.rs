@@ -15,6 +15,34 @@ thread_local! {
     static ENCLOSING: RefCell<Vec<SharedPermit>> = const { RefCell::new(Vec::new()) };
 }
 
+impl SharedPermit {
+    /// The permit of the innermost layer that is calling or polling the caller, if any has one.
+    ///
+    /// This is how a service behind a [`GateLayer`](crate::GateLayer) gets its permit. A spawned
+    /// task is outside the layer, and so is a service behind tower's `Buffer`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), tower::BoxError> {
+    /// use admit_tower::{GateLayer, SharedPermit};
+    /// use tower::{ServiceBuilder, ServiceExt};
+    ///
+    /// let gate = admit::Gate::builder(20).rate("tokens=20k/min".parse()?).build()?;
+    /// let vendor = ServiceBuilder::new()
+    ///     .layer(GateLayer::new(gate.clone()).costs(|_: &&str| [("tokens", 1200)]))
+    ///     .service_fn(async |_prompt: &str| {
+    ///         SharedPermit::current().ok_or("no permit").map(|it| it.settle("tokens", 830))
+    ///     });
+    ///
+    /// vendor.oneshot("hello").await?;
+    /// assert_eq!(gate.rates()[0].used, Some(830));
+    /// # Ok(()) }
+    /// ```
+    pub fn current() -> Option<Self> {
+        ENCLOSING.try_with(|enclosing| enclosing.borrow().last().cloned()).ok()?
+    }
+}
+
 /// Runs `inner` with `permit` on offer to the layers inside it.
 #[inline(always)]
 pub(crate) fn within<R>(permit: &mut Option<SharedPermit>, inner: impl FnOnce() -> R) -> R {

@@ -92,6 +92,12 @@ impl SharedPermit {
         is_lost
     }
 
+    /// Replaces the request's estimated cost under the name `unit` with what it really cost, at
+    /// each gate that charged it. The last call stands.
+    pub fn settle(&self, unit: impl AsRef<str>, cost: u64) {
+        self.visit(&mut |permit| permit.settle(unit.as_ref(), cost));
+    }
+
     /// The names of this request's units, if its gate has a list of slots. If it has passed several
     /// such gates, these are the last one's.
     pub fn slots(&self) -> Vec<String> {

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::{AnyGate, AnyPermit, Gate, GateId, Key, Priority};
+use admit::{AnyGate, AnyPermit, Gate, GateId, Key, Priority, rate::Costs};
 
 use crate::{
     SharedPermit,
@@ -31,6 +31,7 @@ pub(crate) struct Policy<Head, K> {
     /// The target, and the gates that it is made of.
     gates: Vec<GateId>,
     pub(crate) weight: Option<Choose<Head, usize>>,
+    pub(crate) costs: Option<Choose<Head, Costs>>,
     pub(crate) priority: Option<Choose<Head, Priority>>,
     pub(crate) bypass: Option<Choose<Head, bool>>,
     pub(crate) deadline: Option<Choose<Head, Option<Instant>>>,
@@ -54,6 +55,7 @@ impl<Head, K: Key> Policy<Head, K> {
             target,
             gates,
             weight: None,
+            costs: None,
             priority: None,
             bypass: None,
             deadline: None,
@@ -69,7 +71,8 @@ impl<Head, K: Key> Policy<Head, K> {
     #[inline(always)]
     pub(crate) fn admit_at_once(&self) -> Option<AnyPermit> {
         let Target::InProcess(gate, _) = &self.target else { return None };
-        // A priority matters only in the queue.
+        // A priority matters only in the queue. Costs matter only to a gate that has a rate, and
+        // such a gate has no fast path.
         let is_plain = self.bypass.is_none() && self.weight.is_none() && self.deadline.is_none();
         (is_plain && !is_enclosed()).then(|| gate.try_fast_path())?.map(AnyPermit::from)
     }
@@ -95,6 +98,11 @@ impl<Head, K: Key> Policy<Head, K> {
                 let mut request = $request.weight(weight).priority(priority).timeout(self.wait());
                 if let Some(deadline) = deadline {
                     request = request.deadline(deadline).min_remaining(self.min_remaining);
+                }
+                if let Some(costs) = &self.costs {
+                    for (unit, cost) in costs(head).iter() {
+                        request = request.cost(unit, cost);
+                    }
                 }
                 if let Some(label) = label {
                     request = request.label(label);
@@ -141,6 +149,7 @@ impl<Head, K> Clone for Policy<Head, K> {
             },
             gates: self.gates.clone(),
             weight: self.weight.clone(),
+            costs: self.costs.clone(),
             priority: self.priority.clone(),
             bypass: self.bypass.clone(),
             deadline: self.deadline.clone(),
@@ -197,6 +206,22 @@ macro_rules! options {
         /// Chooses each request's weight. The default is 1.
         pub fn weight(mut self, weight: impl Fn(&$head) -> usize + Send + Sync + 'static) -> Self {
             self.policy_mut().weight = Some(std::sync::Arc::new(weight));
+            self
+        }
+
+        /// Gives each request's costs, for the gate's [rates](admit::Rate), as in
+        /// `|_| [("tokens", 1200)]`. They are estimates, which the service can
+        /// [settle](crate::SharedPermit::settle).
+        pub fn costs<Costs, Unit>(
+            mut self,
+            costs: impl Fn(&$head) -> Costs + Send + Sync + 'static,
+        ) -> Self
+        where
+            Costs: IntoIterator<Item = (Unit, u64)>,
+            Unit: AsRef<str>,
+        {
+            let collect = move |head: &$head| costs(head).into_iter().collect();
+            self.policy_mut().costs = Some(std::sync::Arc::new(collect));
             self
         }
 

@@ -17,4 +17,6 @@ mod pages {
     mod command {}
     #[doc = include_str!("../../settings.md")]
     mod settings {}
+    #[doc = include_str!("../../rates.md")]
+    mod rates {}
 }

@@ -71,10 +71,10 @@ fn status_shows_who_holds_and_who_waits(site: &Site) {
         "admitted": 1, "queued": 1, "cancelled": 0,
         "format": 3, "fair": false, "max_waiting": null, "slots": [], "key_settings": [],
         "slot_env": null, "key_by": "none", "paused": false, "paused_for_seconds": null,
-        "unapplied": [],
+        "unapplied": [], "rates": [],
         "refused": {
             "closed": 0, "too_large": 0, "no_time": 0, "full": 1, "key_full": 0, "queue_full": 0, "timed_out": 0,
-            "paused": 0,
+            "paused": 0, "rate_limited": 0, "cost_missing": 0,
         },
         "holders": [{"ticket": 1, "weight": 3, "key": "acme", "label": "export", "priority": "normal", "slots": []}],
         "waiters": [{"ticket": 2, "weight": 2, "key": null, "label": "sh", "priority": "normal", "slots": []}],

@@ -17,7 +17,8 @@ in_each_scope!(
     a_job_settles_its_own_ticket_and_no_other,
     settle_fails_outside_a_job_and_after_it,
     a_waiter_says_which_rate_it_waits_for,
-    a_nested_wait_for_a_rate_is_no_deadlock
+    a_nested_wait_for_a_rate_is_no_deadlock,
+    a_rate_hides_no_deadlock
 );
 
 #[track_caller]
@@ -155,4 +156,9 @@ fn a_nested_wait_for_a_rate_is_no_deadlock(site: &Site) {
     // A deadlock is reported after a second and a quarter.
     let script = "$ADMIT run g --cost t=1 --timeout 1.8 -- true";
     has(expect(75, &mut site.script("g -j 2 --rate t=1/h --cost t=1", script)), "for a rate");
+}
+
+fn a_rate_hides_no_deadlock(site: &Site) {
+    let script = "$ADMIT run g --cost t=1 --timeout 20 -- true";
+    has(expect(125, &mut site.script("g -j 1 --rate t=9/h --cost t=1", script)), "own ancestor");
 }

@@ -14,6 +14,7 @@ use crate::support::{ADMIT, Site, expect, in_each_scope, is_root, start, until};
 const SHELL: &str = include_str!("../../../../docs/recipes-shell.md");
 const ORDER: &str = include_str!("../../../../docs/order.md");
 const SETTINGS: &str = include_str!("../../../../docs/settings.md");
+const RATES: &str = include_str!("../../../../docs/rates.md");
 const OPERATIONS: &str = include_str!("../../../../docs/operations.md");
 
 in_each_scope!(
@@ -29,6 +30,7 @@ in_each_scope!(
     the_context_manager_holds_a_permit,
     the_examples_of_order_set_what_they_say,
     the_examples_of_settings_give_the_limits_that_they_say,
+    the_example_of_rates_leaves_the_rates_that_it_says,
     the_examples_of_pauses_pause_what_they_say
 );
 
@@ -59,6 +61,13 @@ fn shell(site: &Site, script: &str) -> Command {
 fn status(site: &Site, gate: &str) -> Value {
     let output = site.admit(&format!("status {gate} --json")).output().unwrap();
     serde_json::from_slice(&output.stdout).unwrap_or_default()
+}
+
+fn the_example_of_rates_leaves_the_rates_that_it_says(site: &Site) {
+    let text = expect(0, &mut shell(site, code(RATES, "Use rates in the shell", "sh")[0]));
+    assert!(text.contains("rate: tokens=20000/min, 830 used"), "{text}");
+    let rates = &status(site, "vendor")["rates"];
+    assert_eq!(json!([rates[0]["amount"], rates[1]["amount"], rates[2]]), json!([600, 5000, null]));
 }
 
 fn a_cron_job_is_skipped_in_silence_or_run_late(site: &Site) {

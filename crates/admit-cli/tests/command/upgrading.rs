@@ -47,9 +47,8 @@ fn a_run_says_why_it_waits_and_starts_when_the_old_jobs_end(site: &Site, end: im
     assert_eq!(summary(), json!([3, 3, true, 8]));
 }
 
-#[test]
-fn a_run_on_an_older_host_gate_says_why_it_waits() {
-    let site = Site::new();
+/// Makes the host gate `g`. Its jobs live until the files are dropped.
+fn older_host_gate(site: &Site) -> Vec<fs::File> {
     let (fixture, dir) = ("../admit-host/tests/format-2", site.path("gates/g"));
     fs::create_dir_all(&dir).unwrap();
     for file in fs::read_dir(fixture).unwrap().flatten().filter(|f| f.file_name() != "pipes") {
@@ -61,7 +60,24 @@ fn a_run_on_an_older_host_gate_says_why_it_waits() {
         mkfifo(&dir.join(name), Mode::S_IRWXU).unwrap();
         pipes.push(fs::File::options().read(true).write(true).open(dir.join(name)).unwrap());
     }
+    pipes
+}
+
+#[test]
+fn a_run_on_an_older_host_gate_says_why_it_waits() {
+    let site = Site::new();
+    let pipes = older_host_gate(&site);
     a_run_says_why_it_waits_and_starts_when_the_old_jobs_end(&site, || drop(pipes));
+}
+
+#[test]
+fn a_closed_older_gate_says_that_it_is_closed() {
+    let site = Site::new();
+    let (_pipes, path) = (older_host_gate(&site), site.path("gates/g/settings"));
+    let settings = fs::read_to_string(&path).unwrap();
+    fs::write(path, settings.replace("closed false", "closed true")).unwrap();
+    let text = site.expect(75, "run g --timeout 5 -- true");
+    assert!(text.contains("the gate is closed") && !text.contains("older"), "{text}");
 }
 
 #[test]

@@ -11,6 +11,7 @@ const INVALID_ARGUMENT: u16 = 3;
 const DEADLINE_EXCEEDED: u16 = 4;
 const RESOURCE_EXHAUSTED: u16 = 8;
 const FAILED_PRECONDITION: u16 = 9;
+const INTERNAL: u16 = 13;
 const UNAVAILABLE: u16 = 14;
 
 /// A "trailers-only" response: the status is in the head, and there is no body.
@@ -19,7 +20,8 @@ pub(super) fn respond(rejection: Rejection, retry_after: Option<Duration>) -> Re
         Rejection::InvalidKey => INVALID_ARGUMENT,
         Rejection::TooLarge => FAILED_PRECONDITION,
         Rejection::NoTime => DEADLINE_EXCEEDED,
-        Rejection::KeyLimited | Rejection::KeyPaused => RESOURCE_EXHAUSTED,
+        Rejection::KeyLimited | Rejection::KeyPaused | Rejection::RateLimited => RESOURCE_EXHAUSTED,
+        Rejection::CostMissing => INTERNAL,
         Rejection::Busy | Rejection::Interrupted => UNAVAILABLE,
     };
     let mut response = Response::new(Bytes::new());

@@ -16,6 +16,8 @@ use crate::policy::{Policy, options};
 /// |---|---|
 /// | [`TooLarge`](admit::Reason::TooLarge) | 413, with no `Retry-After` |
 /// | [by the caller's own key](Refusal::key_limited), also after a wait | 429 with `Retry-After` |
+/// | [`RateLimited`](admit::Reason::RateLimited) | 429 with `Retry-After` |
+/// | [`CostMissing`](admit::Reason::CostMissing) | 500, with no `Retry-After` |
 /// | any other | 503 with `Retry-After` |
 ///
 /// So a paused gate gives 503, and a paused key 429. If the pause has an end, `Retry-After` is
@@ -48,7 +50,7 @@ pub struct HttpLayer<K = ()>(Arc<Settings<K>>);
 
 impl<K: Key> HttpLayer<K> {
     /// The `Retry-After` of the built-in responses, rounded up to whole seconds. The default is 1
-    /// s. During a pause that has an end, the time that is left takes its place.
+    /// s. For a rate, or a pause that has an end, the time that is left takes its place.
     pub fn retry_after(mut self, after: Duration) -> Self {
         Arc::make_mut(&mut self.0).retry_after = after;
         self
@@ -64,9 +66,11 @@ impl<K: Key> HttpLayer<K> {
 /// | [`TooLarge`](admit::Reason::TooLarge) | `FAILED_PRECONDITION` |
 /// | [`NoTime`](admit::Reason::NoTime), or a wait that the deadline ended | `DEADLINE_EXCEEDED` |
 /// | [by the caller's own key](Refusal::key_limited) | `RESOURCE_EXHAUSTED` |
+/// | [`RateLimited`](admit::Reason::RateLimited) | `RESOURCE_EXHAUSTED` |
+/// | [`CostMissing`](admit::Reason::CostMissing) | `INTERNAL` |
 /// | any other | `UNAVAILABLE` |
 ///
-/// During a pause that has an end, `grpc-retry-pushback-ms` is the time that is left.
+/// For a rate, or a pause that has an end, `grpc-retry-pushback-ms` is the time that is left.
 ///
 /// If a host or cluster gate fails, the status is `INVALID_ARGUMENT` for a key that it cannot
 /// store, and otherwise `UNAVAILABLE`.

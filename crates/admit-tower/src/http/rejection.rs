@@ -21,6 +21,9 @@ pub(super) enum Rejection {
     NoTime,
     KeyLimited,
     KeyPaused,
+    RateLimited,
+    /// The layer gives no cost for one of the gate's rates.
+    CostMissing,
     Busy,
     /// It was admitted, and then lost its lease.
     Interrupted,
@@ -31,6 +34,8 @@ impl Rejection {
         match error {
             Error::Refused(refusal) => match refusal.reason() {
                 Reason::TooLarge => Self::TooLarge,
+                Reason::CostMissing => Self::CostMissing,
+                Reason::RateLimited => Self::RateLimited,
                 Reason::NoTime if grpc => Self::NoTime,
                 Reason::TimedOut if grpc && deadline_first => Self::NoTime,
                 Reason::Paused if refusal.key_limited() => Self::KeyPaused,
@@ -51,6 +56,8 @@ impl Rejection {
             Self::NoTime => "too little of the deadline is left to start this request",
             Self::KeyLimited => "too many of your requests are in progress; try again later",
             Self::KeyPaused => "your requests are paused; try again later",
+            Self::RateLimited => "the rate of requests is too high; try again later",
+            Self::CostMissing => "the server is not set up to count the cost of this request",
             Self::Busy => "the server cannot take this request now; try again later",
             Self::Interrupted => "the server had to stop this request before it was finished",
         }
@@ -60,7 +67,10 @@ impl Rejection {
         let (status, may_retry) = match self {
             Self::InvalidKey => (StatusCode::BAD_REQUEST, false),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, false),
-            Self::KeyLimited | Self::KeyPaused => (StatusCode::TOO_MANY_REQUESTS, true),
+            Self::CostMissing => (StatusCode::INTERNAL_SERVER_ERROR, false),
+            Self::KeyLimited | Self::KeyPaused | Self::RateLimited => {
+                (StatusCode::TOO_MANY_REQUESTS, true)
+            }
             Self::NoTime | Self::Busy | Self::Interrupted => {
                 (StatusCode::SERVICE_UNAVAILABLE, true)
             }

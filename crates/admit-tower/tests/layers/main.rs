@@ -7,5 +7,6 @@ mod grpc;
 mod http;
 mod nesting;
 mod plain;
+mod rates;
 mod scopes;
 mod support;
