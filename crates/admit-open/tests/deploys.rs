@@ -376,8 +376,7 @@ fn what_a_handle_restores_wins_over_a_replica_that_only_restarts() {
 
 #[test]
 fn many_jobs_that_disagree_at_once_never_start_under_a_looser_limit() {
-    let (server, dir) = (Server::start(), tempfile::tempdir().unwrap());
-    for address in [dir.path().to_str().unwrap(), &server.url()] {
+    on_each_store(|address| {
         let trial = Trial::new("g".into(), address);
         let work = |limit: usize| {
             let gate = trial.find_or_create(&declaration(limit));
@@ -398,7 +397,7 @@ fn many_jobs_that_disagree_at_once_never_start_under_a_looser_limit() {
         });
         let gate = trial.open(declaration(9)).unwrap();
         until(|| gate.limit().blocking().unwrap() == 9);
-    }
+    });
 }
 
 /// A replica starts with these rates in its builder. They are written with commas between them.

@@ -36,6 +36,7 @@ pub(crate) struct Policy<Head, K> {
     pub(crate) bypass: Option<Choose<Head, bool>>,
     pub(crate) deadline: Option<Choose<Head, Option<Instant>>>,
     pub(crate) timeout: Duration,
+    pub(crate) no_wait: bool,
     pub(crate) outer_timeout: Option<Duration>,
     pub(crate) min_remaining: Duration,
     pub(crate) stops_on_lost_lease: bool,
@@ -60,6 +61,7 @@ impl<Head, K: Key> Policy<Head, K> {
             bypass: None,
             deadline: None,
             timeout: DEFAULT_TIMEOUT,
+            no_wait: false,
             outer_timeout: None,
             min_remaining: Duration::ZERO,
             stops_on_lost_lease: true,
@@ -114,12 +116,19 @@ impl<Head, K: Key> Policy<Head, K> {
             _ if held.as_ref().is_some_and(|held| held.contains(&self.gates[0])) => {
                 Stage::Admitted(None)
             }
+            Target::InProcess(gate, key) if self.no_wait => {
+                match with_options!(gate.acquire_for(key(head))).into_owned().now() {
+                    Ok(permit) => Stage::Admitted(Some(permit.into())),
+                    Err(refusal) => Stage::Refused(refusal),
+                }
+            }
             Target::InProcess(gate, key) => Stage::InProcess(
                 with_options!(gate.acquire_for(key(head))).into_owned().into_future(),
             ),
             Target::Any(gate, key) => {
                 let request =
                     key.as_ref().map_or_else(|| gate.acquire(), |key| gate.acquire_for(key(head)));
+                let request = if self.no_wait { request.no_wait() } else { request };
                 Stage::Any(with_options!(request.except_at(held)).into_future())
             }
         };
@@ -177,6 +186,15 @@ macro_rules! options {
         /// The longest wait for a permit. The default is 500 ms; zero sheds at once.
         pub fn timeout(mut self, timeout: std::time::Duration) -> Self {
             self.policy_mut().timeout = timeout;
+            self
+        }
+
+        /// Refuses a request that cannot start now, whatever the [`timeout`](Self::timeout).
+        ///
+        /// The refusal then gives the cause, such as [`RateLimited`](admit::Reason::RateLimited) or
+        /// `Full`. With a timeout of zero, it is `TimedOut`.
+        pub fn no_wait(mut self) -> Self {
+            self.policy_mut().no_wait = true;
             self
         }
 

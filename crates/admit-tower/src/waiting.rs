@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use admit::{Acquire, AnyAcquire, AnyPermit, Key, scope::Error};
+use admit::{Acquire, AnyAcquire, AnyPermit, Key, Refusal, scope::Error};
 use tower_service::Service;
 
 use crate::{SharedPermit, permit::Outer};
@@ -43,6 +43,7 @@ pub(crate) enum Stage<K> {
     Any(AnyAcquire),
     /// It has no permit of its own if it has an outer layer's.
     Admitted(Option<AnyPermit>),
+    Refused(Refusal),
     Bypassed,
 }
 
@@ -75,6 +76,7 @@ impl<K: Key> Approach<K> {
                 Some(ready!(Pin::new(acquire).poll(cx)).map(AnyPermit::from).map_err(Error::from))
             }
             Stage::Any(acquire) => Some(ready!(Pin::new(acquire).poll(cx))),
+            Stage::Refused(refusal) => Some(Err((*refusal).into())),
             Stage::Admitted(_) | Stage::Bypassed => None,
         };
         match answer {

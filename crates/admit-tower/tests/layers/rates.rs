@@ -45,15 +45,16 @@ async fn a_handler_settles_its_cost_and_each_refusal_has_its_status() {
             let response = send(patient, line, "").await;
             assert_eq!((response.status().as_u16(), text(response).await), (200, "".into()));
         }
-        for (wait, status, code) in [(Duration::ZERO, 429, "8"), (WAIT, 503, "14")] {
-            let http = HttpLayer::any(gate.clone()).costs(costs).timeout(wait);
-            let grpc = GrpcLayer::any(gate.clone()).costs(costs).timeout(wait);
+        for (waits, status, code) in [(false, 429, "8"), (true, 503, "14")] {
+            let http = HttpLayer::any(gate.clone()).costs(costs).timeout(WAIT);
+            let grpc = GrpcLayer::any(gate.clone()).costs(costs).timeout(WAIT);
+            let (http, grpc) = if waits { (http, grpc) } else { (http.no_wait(), grpc.no_wait()) };
             let (http, grpc) = (serve(app().layer(http)).await, serve(app().layer(grpc)).await);
             for (line, status, code) in
                 [("GET /41", status, code), ("GET /101", 413, "9"), ("GET /", 500, "13")]
             {
                 let (http, grpc) = (send(http, line, "").await, send(grpc, line, "").await);
-                assert_eq!(http.status(), status, "{gate:?} {wait:?}");
+                assert_eq!(http.status(), status, "{gate:?} {waits}");
                 assert_eq!(grpc.headers()["grpc-status"], code);
                 let seconds = http.headers().get("retry-after");
                 let seconds = seconds.map(|it| it.to_str().unwrap().parse::<u32>().unwrap());
