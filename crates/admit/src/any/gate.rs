@@ -74,6 +74,11 @@ impl AnyGate {
     /// request keeps its first permit while it waits for the second, and gives it back if it is
     /// refused, fails or is cancelled. It fails if the first permit's lease is lost meanwhile.
     ///
+    /// Both are told its costs, and the first charges its rates when it admits the request. If the
+    /// request then never passes the second, those costs are [settled](crate::AnyPermit::settle) to
+    /// zero. A rate of admissions at the first gate still counts it. So give the rates to the
+    /// second gate where you can, which also charges them when the work starts.
+    ///
     /// The two permits are not taken in one atomic step. All callers must therefore take the gates
     /// in the same order, or two requests can each hold what the other waits for. Put the narrower
     /// scope first, so that no slot of a whole fleet is held by a request that waits in one

@@ -163,6 +163,11 @@ impl<K: Key> Builder<K> {
     /// | `admit_refused_total` | counter | refusals, with the label `reason` |
     /// | `admit_wait_seconds` | histogram | the wait of each admission (even 0) or refused waiter |
     /// | `admit_hold_seconds` | histogram | time from admission to release |
+    /// | `admit_rate_amount` | gauge | a rate's amount; infinity once the rate is removed |
+    /// | `admit_rate_used` | gauge | what counted against it at the gate's last event |
+    ///
+    /// The last two have the labels `unit` (empty for admissions), `period_seconds` and `per_key`.
+    /// A rate for each key has no `admit_rate_used`.
     #[cfg(feature = "metrics")]
     pub fn metrics(mut self) -> Self {
         self.config.wanted.metrics = true;

@@ -84,8 +84,8 @@ impl<'a> Permit<'a> {
     /// if the gate had no rate of any cost when it admitted the request.
     ///
     /// Permits that were [split](Self::split) from one request share its costs, and any of them can
-    /// settle those. A permit that is [attached](Self::attach) or in a [`Ledger`](crate::Ledger) can
-    /// no longer be settled, so its last cost stands.
+    /// settle those. A permit that is [attached](Self::attach) or in a [`Ledger`](crate::Ledger)
+    /// can no longer be settled, so its last cost stands.
     ///
     /// ```
     /// let gate = admit::Gate::builder(8).rate("tokens=20k/min".parse()?).build()?;

@@ -7,9 +7,9 @@ impl<K> Gate<K> {
     /// Replaces all of the gate's [rates](crate::Builder::rate).
     ///
     /// A rate with the unit and the period of an old one takes over what has been spent of that,
-    /// and any other starts empty. A waiter gets [`TooLarge`](crate::Reason::TooLarge) if one of its
-    /// costs is above a new amount, and [`CostMissing`](crate::Reason::CostMissing) if it gave no
-    /// cost for a new unit. A waiter that has been woken but has not run yet is judged again.
+    /// and any other starts empty. A waiter gets [`TooLarge`](crate::Reason::TooLarge) if one of
+    /// its costs is above a new amount, and [`CostMissing`](crate::Reason::CostMissing) if it gave
+    /// no cost for a new unit. A waiter that has been woken but has not run yet is judged again.
     ///
     /// It takes time in proportion to the number of waiters and of keys that have a budget.
     ///

@@ -88,8 +88,9 @@ impl<'a, K: Key> Request<'a, K> {
         self
     }
 
-    /// Says what the work costs under the name `unit`, for the gate's [rates](crate::Builder::rate).
-    /// Give an estimate here, and the real cost to [`Permit::settle`].
+    /// Says what the work costs under the name `unit`, for the gate's
+    /// [rates](crate::Builder::rate). Give an estimate here, and the real cost to
+    /// [`Permit::settle`].
     ///
     /// A request that gives no cost for a unit that the gate limits gets
     /// [`CostMissing`](crate::Reason::CostMissing), and a cost above a rate's whole amount gets

@@ -3,8 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
-    Priority, Reason, Refusal, Stats, UNLIMITED,
-    policy::{Decision, Rules, Standing, Ticket, Turn, Turns, decide, shed},
+    Priority, Rate, Reason, Refusal, Stats, UNLIMITED,
+    policy::{Decision, Rules, Spent, Standing, Ticket, Turn, Turns, decide, shed},
+    rate::{Amounts, Budget, Costs, Receipt, Spender},
     vocabulary::{KeyRule, PausedUntil},
 };
 
@@ -21,6 +22,15 @@ pub(super) struct Req {
     pub timeout: Option<i64>,
     /// The deadline less `min_remaining`.
     pub cutoff: Option<i64>,
+    pub tokens: Option<u64>,
+    /// The request whose receipt a holder shares.
+    pub receipt: usize,
+}
+
+impl Req {
+    fn costs(self) -> Costs {
+        self.tokens.map(|tokens| ("tokens", tokens)).into_iter().collect()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -50,11 +60,64 @@ pub(super) struct Model {
     pub times: Turns,
     pub ticks: u64,
     pub pinned: Option<usize>,
+    pub rates: Vec<Rate>,
+    /// With the costs of the grants reserved.
+    pub spent: Spent<u8>,
+    pub receipts: BTreeMap<usize, Receipt>,
     pub counts: Stats,
     pub woken: Vec<usize>,
 }
 
 impl Model {
+    /// The policy's time.
+    pub(super) fn micros(&self) -> u64 {
+        self.now as u64 * 1000 + 1
+    }
+
+    fn amounts(&self, r: Req) -> Amounts {
+        r.costs().amounts(&self.rates)
+    }
+
+    fn round(&self, r: Req) -> Option<u64> {
+        self.spent.gate.round(&self.rates, &self.amounts(r))
+    }
+
+    fn spend(&mut self, r: Req, change: impl Fn(&mut Budget, &[Rate], Spender, &Amounts)) {
+        let given = |cost| if cost == Amounts::MISSING { 0 } else { cost };
+        let amounts = Amounts(self.amounts(r).0.map(given));
+        change(&mut self.spent.gate, &self.rates, Spender::Gate, &amounts);
+        change(self.spent.keys.entry(r.key).or_default(), &self.rates, Spender::Key, &amounts);
+    }
+
+    fn leave(&mut self, id: usize) {
+        let index = self.queue.iter().position(|m| m.req.id == id);
+        if let Some(m) = index.map(|index| self.queue.remove(index)).filter(|m| m.grant.is_some()) {
+            self.spend(m.req, Budget::unreserve);
+        }
+    }
+
+    pub(super) fn set_rates(&mut self, rates: Vec<Rate>) {
+        if rates != self.rates {
+            self.withdraw(None, 0);
+            for budget in self.spent.keys.values_mut().chain([&mut self.spent.gate]) {
+                budget.follow(&self.rates, &rates);
+            }
+            self.rates = rates;
+        }
+    }
+
+    fn counts_tokens(&self) -> bool {
+        self.rates.iter().any(|rate| rate.unit().is_some())
+    }
+
+    pub(super) fn settle_cost(&mut self, id: usize, cost: u64) {
+        let (r, now, counts) = (*self.holder(id), self.micros(), self.counts_tokens());
+        let Some(receipt) = self.receipts.get_mut(&r.receipt).filter(|_| counts) else { return };
+        for step in receipt.settle("tokens", cost, now) {
+            self.spend(r, |budget, rates, by, _| budget.adjust(rates, by, Some("tokens"), step));
+        }
+    }
+
     pub(super) fn held(&self, key: Option<u8>) -> usize {
         let grants = self.queue.iter().filter(|m| m.grant.is_some()).map(|m| &m.req);
         let all = self.holders.iter().chain(grants);
@@ -71,7 +134,7 @@ impl Model {
     }
 
     fn room(&self) -> usize {
-        if self.paused_until.is_paused(self.now as u64) { 0 } else { self.limit }
+        if self.paused_until.is_paused(self.micros()) { 0 } else { self.limit }
     }
 
     fn share(&self, r: Req) -> u32 {
@@ -85,21 +148,31 @@ impl Model {
     }
 
     fn rules(&self) -> Rules<u8> {
-        let (per_key, now) = (self.per_key.unwrap_or(UNLIMITED), self.now as u64);
+        let (per_key, now) = (self.per_key.unwrap_or(UNLIMITED), self.micros());
         let keys = self.keys.clone().into_iter().collect();
         let &Self { limit, max_waiting, closed, paused_until, .. } = self;
-        Rules { limit, per_key, keys, fair: true, max_waiting, closed, paused_until, now }
+        let rates = self.rates.clone();
+        Rules { limit, per_key, keys, fair: true, max_waiting, closed, paused_until, rates, now }
     }
 
     fn ticket(&self, r: Req, holds: bool) -> Ticket<u8> {
         let share = self.keys.get(&r.key).map_or(1, |rule| rule.share);
-        let turn = self.turn(r).unwrap_or_else(|| { self.times }.join(r.priority, share));
+        let turn =
+            self.turn(r).unwrap_or_else(|| { self.times }.join(r.priority, share, self.round(r)));
         let pinned = self.pinned == Some(r.id);
-        Ticket { weight: r.weight, key: Some(r.key), priority: r.priority, holds, turn, pinned }
+        Ticket {
+            weight: r.weight,
+            key: Some(r.key),
+            amounts: self.amounts(r),
+            priority: r.priority,
+            holds,
+            turn,
+            pinned,
+        }
     }
 
     fn decide(&self, arrival: Option<Req>) -> Decision {
-        decide(&self.rules(), self.times, &self.tickets(arrival))
+        decide(&self.rules(), self.times, self.spent.clone(), &self.tickets(arrival))
     }
 
     /// The queue, then the arrival, then the holders.
@@ -137,17 +210,21 @@ impl Model {
 
     fn refuse(&mut self, r: Req, reason: Reason) -> Refusal {
         let key_limited = match reason {
-            Reason::Closed | Reason::NoTime => false,
-            Reason::TooLarge => self.hopeless(r).unwrap().key_limited(),
+            Reason::Closed | Reason::NoTime | Reason::CostMissing | Reason::TooLarge => false,
             _ => matches!(self.standing(r), Standing::Waits(refusal) if refusal.key_limited()),
         };
         let retry_after = match (reason, self.standing(r)) {
-            (Reason::Paused | Reason::TimedOut, Standing::Waits(waits)) => waits.retry_after(),
+            (Reason::Paused | Reason::RateLimited | Reason::TimedOut, Standing::Waits(waits)) => {
+                waits.retry_after()
+            }
             _ => None,
         };
         let queued = self.queue.iter().any(|m| m.req.id == r.id && m.queued);
-        self.queue.retain(|m| m.req.id != r.id);
+        self.leave(r.id);
         self.counts.add_refused(reason, 1);
+        if reason == Reason::TooLarge {
+            return self.hopeless(r).unwrap().with_queued(queued);
+        }
         Refusal::new(reason, queued).with_key_limited(key_limited).with_retry_after(retry_after)
     }
 
@@ -158,7 +235,14 @@ impl Model {
     }
 
     fn admit(&mut self, r: Req, queued: bool) -> Answer {
-        self.queue.retain(|m| m.req.id != r.id);
+        self.leave(r.id);
+        let now = self.micros();
+        self.spend(r, |budget, rates, spender, amounts| {
+            budget.charge(rates, spender, amounts, now)
+        });
+        if self.counts_tokens() {
+            self.receipts.insert(r.id, Receipt::new(&r.costs(), now));
+        }
         self.holders.push(r);
         self.counts.admitted += 1;
         Ok(queued)
@@ -167,7 +251,10 @@ impl Model {
     fn grant(&mut self, r: Req) {
         self.ticks += 1;
         let turn = self.turns[&(r.key, r.priority)];
-        let next = self.times.serve(r.priority, self.share(r), turn);
+        let after = self.waiting(Some(r.key)).find(|o| o.priority == r.priority && o.id != r.id);
+        let next =
+            self.times.serve(r.priority, self.share(r), turn, self.round(after.unwrap_or(r)));
+        self.spend(r, Budget::reserve);
         self.turns.insert((r.key, r.priority), next);
         self.member(r.id).grant = Some((self.ticks, turn));
         self.pinned.take_if(|id| *id == r.id);
@@ -183,6 +270,8 @@ impl Model {
             *turn = m.grant.take().unwrap().1.min(*turn);
             self.counts.queued += u64::from(!std::mem::replace(&mut m.queued, true));
             self.pinned = if key.is_none() { Some(m.req.id) } else { self.pinned };
+            let r = m.req;
+            self.spend(r, Budget::unreserve);
         }
     }
 
@@ -197,11 +286,14 @@ impl Model {
             self.withdraw(Some(key), if is_paused { 0 } else { rules.cap(Some(key)) });
         }
         self.withdraw(None, self.room());
-        let Decision { grants, pinned, .. } = self.decide(None);
+        let Decision { grants, pinned, scarce, .. } = self.decide(None);
         for index in grants {
             self.grant(self.queue[index].req);
         }
         self.pinned = pinned.map(|index| self.queue[index].req.id);
+        if let Some(shortage) = scarce {
+            self.spent.gate.note_scarce(&self.rates, shortage, rules.now);
+        }
     }
 
     pub(super) fn available(&self) -> usize {
@@ -214,7 +306,11 @@ impl Model {
         let reason = match self.standing(r) {
             Standing::Refused(refusal) => Some(refusal.reason()),
             _ if self.is_late(r) => Some(Reason::NoTime),
-            Standing::Waits(refusal) if refusal.reason() == Reason::Paused => Some(Reason::Paused),
+            Standing::Waits(refusal)
+                if matches!(refusal.reason(), Reason::Paused | Reason::RateLimited) =>
+            {
+                Some(refusal.reason())
+            }
             _ if self.held(None) + r.weight > cap => Some(Reason::Full),
             Standing::Waits(refusal) => Some(refusal.reason()),
             Standing::Granted | Standing::Holds => None,
@@ -235,13 +331,18 @@ impl Model {
 
     /// Growth is judged as a request of the holders alone would be, with nobody in the queue.
     pub(super) fn grow(&mut self, id: usize, more: usize) -> Result<(), Refusal> {
-        let (r, rules) = (*self.holder(id), Rules { closed: false, ..self.rules() });
+        let (r, rules) =
+            (*self.holder(id), Rules { closed: false, rates: Vec::new(), ..self.rules() });
         let grants = self.queue.iter().filter(|m| m.grant.is_some()).map(|m| m.req);
         let others = self.holders.iter().copied().chain(grants).map(|r| self.ticket(r, true));
         let ask = |weight| Ticket::new(weight, Some(r.key), false);
-        let standing =
-            decide(&rules, self.times, &Vec::from_iter([ask(more)].into_iter().chain(others)))
-                .standings[0];
+        let standing = decide(
+            &rules,
+            self.times,
+            Spent::default(),
+            &Vec::from_iter([ask(more)].into_iter().chain(others)),
+        )
+        .standings[0];
         match (rules.refusal(&ask(r.weight + more)), standing) {
             _ if more == 0 => {}
             (Some(refusal), _) | (None, Standing::Waits(refusal) | Standing::Refused(refusal)) => {
@@ -270,7 +371,9 @@ impl Model {
         if victim.is_some_and(|victim| victim.id == r.id) {
             return Some(Err(self.refuse(r, Reason::QueueFull)));
         }
-        let turn = self.turn(r).unwrap_or_else(|| self.times.join(r.priority, self.share(r)));
+        let turn = self
+            .turn(r)
+            .unwrap_or_else(|| self.times.join(r.priority, self.share(r), self.round(r)));
         self.turns.insert((r.key, r.priority), turn);
         self.queue.push(Member { req: r, end, grant: None, queued: !room, asleep: !yielding });
         if let Some(victim) = victim {
@@ -300,6 +403,6 @@ impl Model {
 
     pub(super) fn cancel(&mut self, id: usize) {
         self.counts.cancelled += u64::from(self.unheard.remove(&id).is_none());
-        self.queue.retain(|m| m.req.id != id);
+        self.leave(id);
     }
 }

@@ -51,7 +51,9 @@ fn refusals_and_failures_become_io_errors_that_keep_their_cause() {
     assert!(kinds.eq([
         ConnectionRefused,
         InvalidInput,
+        InvalidInput,
         TimedOut,
+        ResourceBusy,
         ResourceBusy,
         ResourceBusy,
         ResourceBusy,

@@ -15,6 +15,9 @@ mod limits;
 mod metrics;
 mod order;
 mod pauses;
+mod rate_text;
+#[cfg(feature = "tokio")]
+mod rates;
 mod resizing;
 mod shutdown;
 mod stress;

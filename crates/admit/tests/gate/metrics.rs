@@ -166,3 +166,27 @@ fn statsd_is_sent_the_values_of_gauges_and_the_increments_of_counters() {
     let names = ["admit_limit:", "admit_in_use:", "admit_waiting:", "admit_admitted_total:"];
     assert_eq!(names.map(last), ["3|g", "3|g", "1|g", "1|c"]);
 }
+
+#[test]
+fn series_show_each_rate_with_its_use() {
+    let (_, scrape) = recorded(|| {
+        let rates = ["tokens=100/min", "9/h"].map(|text| text.parse().unwrap());
+        let gate = Gate::builder(9).name("api").metrics().build().unwrap();
+        gate.set_rates(rates.clone()).unwrap();
+        gate.acquire().cost("tokens", 90).now().unwrap().settle("tokens", 70);
+        assert!(gate.acquire().cost("tokens", 50).now().is_err() && gate.try_acquire().is_err());
+        gate.set_rates(rates.into_iter().take(1)).unwrap();
+    });
+    for (series, expected) in [
+        (
+            r#"admit_rate_amount{gate="api",unit="tokens",period_seconds="60",per_key="false"}"#,
+            100.0,
+        ),
+        (r#"admit_rate_used{gate="api",unit="tokens""#, 70.0),
+        (r#"admit_rate_amount{gate="api",unit="""#, f64::INFINITY),
+        (r#"admit_refused_total{gate="api",reason="rate_limited"}"#, 1.0),
+        (r#"admit_refused_total{gate="api",reason="cost_missing"}"#, 1.0),
+    ] {
+        assert_eq!(value(&scrape, series), expected, "{series}");
+    }
+}

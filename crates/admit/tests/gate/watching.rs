@@ -126,7 +126,7 @@ fn stats_and_reasons_have_stable_json() {
         "cancelled": 0,
         "refused": {
             "closed": 0, "too_large": 0, "no_time": 0, "full": 1, "key_full": 0, "queue_full": 0,
-            "timed_out": 0, "paused": 0,
+            "timed_out": 0, "paused": 0, "rate_limited": 0, "cost_missing": 0,
         },
     });
     assert_eq!(to_value(gate.stats()).unwrap(), expected);

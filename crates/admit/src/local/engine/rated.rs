@@ -27,8 +27,8 @@ impl Engine {
         });
     }
 
-    /// The usual admission of a request that gives no costs: one lock, one reading of the clock, and
-    /// no allocation. `None` decides nothing.
+    /// The usual admission of a request that gives no costs: one lock, one reading of the clock,
+    /// and no allocation. `None` decides nothing.
     #[inline]
     pub(crate) fn admit_within_rates<K: Key>(&self, key: &K, weight: usize) -> Option<Claim> {
         if self.watch.is_some() {

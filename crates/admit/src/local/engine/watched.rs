@@ -70,10 +70,15 @@ impl Engine {
         if let Some(metrics) = self.watch.as_ref().and_then(|watch| watch.metrics.as_ref()) {
             let stats = state.machine.stats();
             let changes = state.records.as_mut().and_then(|records| records.take_changes(stats));
+            let State { machine, records, .. } = &mut *state;
+            let rates = records.as_mut().and_then(|records| records.take_rates(machine));
             self.leave(state).finish(Waker::wake);
             let limit = || lock(&self.state).machine.stats().limit;
             if let Some(changes) = changes {
                 changes.publish(metrics, limit);
+            }
+            if let Some([old, new]) = rates {
+                metrics.report_rates(&old, &new);
             }
             return;
         }

@@ -14,6 +14,7 @@ mod admission;
 mod control;
 mod declarations;
 mod pauses;
+mod rates;
 mod subject;
 mod turns;
 
@@ -34,7 +35,9 @@ const ADMISSION: [&[Scenario]; 3] = [admission::SCENARIOS, pauses::SCENARIOS, tu
 /// If the store fails a scenario. The message names all that failed.
 pub fn check<S: Store>(create: impl FnMut(&str) -> S) {
     run(
-        &[&ADMISSION[..], &[control::SCENARIOS, declarations::SCENARIOS]].concat().concat(),
+        &[&ADMISSION[..], &[control::SCENARIOS, declarations::SCENARIOS, rates::SCENARIOS]]
+            .concat()
+            .concat(),
         create,
     );
 }

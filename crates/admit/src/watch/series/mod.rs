@@ -7,6 +7,7 @@
 mod handles;
 mod levels;
 mod names;
+mod rates;
 
 use std::{
     panic::{RefUnwindSafe, UnwindSafe},
