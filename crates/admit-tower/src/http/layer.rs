@@ -16,7 +16,7 @@ use crate::policy::{Policy, options};
 /// |---|---|
 /// | [`TooLarge`](admit::Reason::TooLarge) | 413, with no `Retry-After` |
 /// | [by the caller's own key](Refusal::key_limited), also after a wait | 429 with `Retry-After` |
-/// | [`RateLimited`](admit::Reason::RateLimited), with [`no_wait`](Self::no_wait) | 429 with `Retry-After` |
+/// | `RateLimited`, which needs [`no_wait`](Self::no_wait) | 429 with `Retry-After` |
 /// | [`CostMissing`](admit::Reason::CostMissing) | 500, with no `Retry-After` |
 /// | any other | 503 with `Retry-After` |
 ///
