@@ -30,11 +30,10 @@
 //! As long as the server keeps its data, no request is admitted above the limit. Permits that are
 //! [lost](Permit::lost) do not count.
 //!
-//! If the server restarts with no data, the handles restore the gate, and it admits nobody until
-//! their permits and places are back. If a failover loses the latest writes, the gate can pass its
-//! limit until the forgotten holders reach the server again, and for one lease at most. If clients
-//! can still reach a primary that has been replaced, it acts as a second gate.
-//! [`Builder::replicas`] prevents that.
+//! If a restart or a failover loses data, the handles restore the gate, and it admits nobody for a
+//! second, so that their permits and places can return. It can pass its limit only if a holder
+//! takes longer, and then for one lease at most. If clients can still reach a primary that has been
+//! replaced, it acts as a second gate. [`Builder::replicas`] prevents that.
 //!
 //! # Errors and status
 //!

@@ -106,8 +106,9 @@ impl Permit {
             *highest = new;
             let _ = handle.send(Message::Exceeded(self.grant.key.clone(), unit.clone(), excess));
         }
-        let control =
-            Control::Settle(format!("{}:{}", handle.config.client, self.guard.serial), unit, cost);
+        let id = format!("{}:{}", handle.config.client, self.guard.serial);
+        let if_lost = self.is_lost().then(|| (excess, self.grant.key.clone()));
+        let control = Control::Settle { id, unit, cost, if_lost };
         let call = Exchange::Calling { control, caller: oneshot::channel().0 };
         let _ = handle.open(call, Timeout::Total(handle.config.lease));
     }

@@ -182,7 +182,9 @@ impl Store for ClusterStore {
         timeout: Timeout,
     ) -> Result<bool, Failure> {
         match self.all_pages(timeout).await?.tickets.remove(&ticket) {
-            Some(Record { id, .. }) => self.perform(Control::Settle(id, unit, cost), timeout).await,
+            Some(Record { id, .. }) => {
+                self.perform(Control::Settle { id, unit, cost, if_lost: None }, timeout).await
+            }
             None => Ok(false),
         }
     }

@@ -35,6 +35,8 @@ pub(crate) struct Connection {
     has_script: bool,
     /// Whether it is thought to have no need of this handle's settings.
     has_settings: bool,
+    /// That of the server, if this user may know it.
+    run_id: Option<String>,
     /// Whether the gate is thought to have an older format.
     is_older: bool,
     /// Whether the gate's slot was still on its way to this node, so that each call needs `ASKING`.
@@ -71,6 +73,7 @@ impl Connection {
         server: Conversation,
         round_trip: Duration,
         has_script: bool,
+        run_id: Option<String>,
         can_publish: bool,
         is_subscribed: bool,
     ) -> Self {
@@ -85,6 +88,7 @@ impl Connection {
             round_trip,
             has_script,
             has_settings: false,
+            run_id,
             is_older: false,
             is_importing: server.is_importing,
             can_publish,
@@ -139,11 +143,11 @@ impl Connection {
         let offer = known.filter(|_| batch.restores);
         let offer = offer.map(|known| known.to_offer(self.config.recovery, !has_settings));
         let stamp = known.map_or(0, |known| known.stamp);
-        call.arg((
-            self.config.lease.as_millis() as u64,
-            stamp,
-            self.config.client.clone() + &offer.unwrap_or_default(),
-        ));
+        let mut caller = self.config.client.clone();
+        let run = self.run_id.as_ref().filter(|_| !has_settings);
+        caller.extend(run.map(|run| format!(" {run} {}", self.config.recovery.as_millis())));
+        caller.extend(offer);
+        call.arg((self.config.lease.as_millis() as u64, stamp, caller));
         for operation in &batch.operations {
             call.arg(operation.encode(&self.config.client));
         }

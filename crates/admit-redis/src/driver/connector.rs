@@ -199,6 +199,7 @@ impl Connector {
             server,
             round_trip,
             has_script,
+            info.run_id().map(String::from),
             can_publish,
             subscription.is_ok(),
         );

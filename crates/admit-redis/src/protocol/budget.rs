@@ -10,7 +10,7 @@ pub(super) fn unpack(mut bytes: &[u8], rates: &[Rate]) -> Option<Budget> {
     while let Some((&length, rest)) = bytes.split_first() {
         let name;
         (name, bytes) = rest.split_at_checked(length.into())?;
-        let [total, reserved, paced_until, scarce_until] = numbers(&mut bytes)?;
+        let [_since, total, reserved, paced_until, scarce_until] = numbers(&mut bytes)?;
         let count = u16::from_le_bytes(take(&mut bytes)?);
         let charge =
             |_| numbers(&mut bytes).map(|[first, last, cost]| Charge { first, last, cost });

@@ -47,8 +47,14 @@ pub(crate) enum Control {
     Set(Stored),
     /// By the ticket's id.
     Evict(String),
-    /// By the ticket's id, the cost's name and its new amount.
-    Settle(String, String, u64),
+    /// `if_lost` is what to charge to which key if the ticket has gone, from a holder whose lease
+    /// is lost.
+    Settle {
+        id: String,
+        unit: String,
+        cost: u64,
+        if_lost: Option<(u64, Option<String>)>,
+    },
     /// What a handle has spent of the rates of a key, or of the gate, for a server that has lost
     /// it.
     Spent(Option<String>, String),
@@ -164,8 +170,11 @@ impl Operation {
                 Control::Read(Extent::From(cursor)) => write!(text, "read\t{cursor}"),
                 Control::Set(new) => write!(text, "set\t{}\t{}", new.stamp, new.to_text()),
                 Control::Evict(id) => write!(text, "evict\t{id}"),
-                Control::Settle(id, unit, cost) => {
-                    write!(text, "settle\t{id}\t{unit}\t{}", (MAX_AMOUNT + 1).min(*cost))
+                Control::Settle { id, unit, cost, if_lost } => {
+                    let (excess, key) = if_lost.clone().unwrap_or_default();
+                    let [cost, excess] = [*cost, excess].map(|cost| cost.min(MAX_AMOUNT + 1));
+                    let key = key.map_or(String::new(), |key| format!("={key}"));
+                    write!(text, "settle\t{id}\t{unit}\t{cost}\t{excess}\t{key}")
                 }
                 Control::Spent(None, lines) => write!(text, "spent\t\t{lines}"),
                 Control::Spent(Some(key), lines) => write!(text, "spent\t={key}\t{lines}"),

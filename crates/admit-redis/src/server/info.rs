@@ -15,6 +15,11 @@ impl Info {
         self.field("uptime_in_seconds")?.parse().ok().map(Duration::from_secs)
     }
 
+    /// It is different after a restart, and on another server.
+    pub(crate) fn run_id(&self) -> Option<&str> {
+        self.field("run_id").filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    }
+
     /// The memory policy, if the server may evict a key that has no TTL.
     pub(crate) fn evicting_policy(&self) -> Option<&str> {
         let policy = self.field("maxmemory_policy")?;

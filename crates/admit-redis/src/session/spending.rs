@@ -31,7 +31,7 @@ impl Spending {
         }
     }
 
-    /// Takes note of a reply. If the server has made the gate's keys anew, it returns what to send.
+    /// Takes note of a reply. If the server may have lost writes, it returns what to send.
     pub(super) fn replied(&mut self, epoch: u64, now: u64) -> Vec<Control> {
         self.now = self.now.max(now);
         if epoch <= self.epoch || std::mem::replace(&mut self.epoch, epoch) == 0 {

@@ -72,7 +72,8 @@ fn a_clock_that_steps_back_frees_nothing_and_blocks_for_no_longer_than_a_period(
         words[word] = (words[word].parse::<u64>().unwrap() + 86_400_000_000).to_string();
         server.run(&format!("HSET|admit:{{g}}:gate|state|{}", words.join(" ")));
     };
-    // This word is how far the rates' clock is ahead of the server's. The charge is made a day ahead.
+    // This word is how far the rates' clock is ahead of the server's. The charge is made a day
+    // ahead.
     shift(18);
     let start = Instant::now();
     drop(gate.try_acquire().blocking().unwrap());
@@ -112,4 +113,49 @@ fn waiters_behind_a_rate_do_not_poll_and_a_waiter_says_which_rate_it_waits_for()
     let (calls, _) = server.script_calls();
     let _second = waiters.remove(0).blocking().unwrap();
     assert!(server.script_calls().0 < calls + 15);
+}
+
+#[test]
+fn a_rate_that_is_removed_and_added_again_starts_anew_with_nothing_reserved() {
+    let server = Server::start();
+    let (proxy, gate) = (Proxy::new(&server), with_rates(&server.url(), &["2/h", "2/h per key"]));
+    let rates = Vec::from_iter(gate.rates().blocking().unwrap().iter().map(|used| used.rate()));
+    drop(gate.acquire_for("a").blocking().unwrap());
+    gate.pause().blocking().unwrap();
+    let waiter = queue(&with_rates(&proxy.url(), &[]), |gate| gate.acquire_for("a"));
+    proxy.all(Verdict::Cut);
+    gate.resume().blocking().unwrap();
+    assert_eq!(used(&gate), [2]);
+    gate.set_rates([]).blocking().unwrap();
+    proxy.all(Verdict::Pass);
+    drop(waiter.blocking().unwrap());
+    gate.set_rates(rates).blocking().unwrap();
+    assert_eq!(used(&gate), [0]);
+    assert!((0..2).all(|_| gate.acquire_for("a").now().blocking().is_ok()));
+}
+
+#[test]
+fn a_dead_waiters_grant_holds_up_a_paced_gate_for_one_space_only() {
+    let server = Server::start();
+    let (proxy, gate) = (Proxy::new(&server), with_rates(&server.url(), &["1000/s paced"]));
+    gate.pause().blocking().unwrap();
+    let _dead = queue(&with_rates(&proxy.url(), &[]), ClusterGate::acquire);
+    let next = queue(&gate, ClusterGate::acquire);
+    proxy.all(Verdict::Cut);
+    let (calls, _) = server.script_calls();
+    gate.resume().blocking().unwrap();
+    assert!(next.blocking().is_ok() && server.script_calls().0 < calls + 15);
+}
+
+#[test]
+fn an_excess_is_charged_although_the_lease_has_ended() {
+    let server = Server::start();
+    let (proxy, gate) = (Proxy::new(&server), with_rates(&server.url(), &["tokens=100/h"]));
+    let brief = ClusterGate::builder("g").lease(SHORT).connect(proxy.url()).blocking().unwrap();
+    let permit = brief.acquire().cost("tokens", 10).blocking().unwrap();
+    proxy.all(Verdict::Cut);
+    until(|| stats(&gate).in_use == 0);
+    proxy.all(Verdict::Pass);
+    permit.settle("tokens", 70);
+    until(|| used(&gate) == [70]);
 }

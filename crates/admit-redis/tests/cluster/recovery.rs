@@ -105,3 +105,26 @@ fn a_stale_handle_leaves_the_settings_of_a_gate_that_was_removed_and_created_aga
         assert_eq!((status.stats.limit, status.fair), (2, false));
     }
 }
+
+#[test]
+fn a_restart_from_an_old_snapshot_loses_no_holder_no_charge_and_no_setting() {
+    let mut server = Server::start();
+    let operator = builder(1, LONG).rate("9/h".parse().unwrap()).connect(server.url());
+    let (operator, gate) = (operator.blocking().unwrap(), find(&server.bare_url()));
+    operator.try_acquire().blocking().unwrap().release().blocking().unwrap();
+    server.run("SAVE");
+    operator.pause_key("a").blocking().unwrap();
+    drop(operator);
+    let slow = Proxy::distant(&server, SHORT / 5);
+    let permit = find(&slow.url()).acquire().blocking().unwrap();
+    drop(gate);
+    server.restart();
+
+    // A client that never saw the gate gets there first, and changes a setting.
+    let new = find(&server.bare_url());
+    new.set_per_key(3).blocking().unwrap();
+    assert_eq!(reason(new.try_acquire().blocking()), Reason::Full);
+    let status = new.status().blocking().unwrap();
+    assert!(!permit.is_lost() && status.key_settings[0].paused);
+    assert_eq!((status.per_key, status.rates[0].used), (3, Some(2)));
+}

@@ -106,3 +106,19 @@ fn a_lazy_handle_declares_with_its_first_request() {
     drop(lazy.try_acquire().blocking().unwrap());
     assert_eq!(stats(&gate).limit, 2);
 }
+
+#[test]
+fn the_latest_setting_of_a_key_comes_back_whichever_handle_returns_first() {
+    let server = Server::start();
+    let [first, second] = [5, 1].map(|cap| {
+        let gate = connect(&server.url(), 8, LONG);
+        gate.set_key_limit("k", Some(cap)).blocking().unwrap();
+        gate
+    });
+    server.run("FLUSHALL");
+    let new = connect(&server.url(), 8, LONG);
+    for (old, cap) in [(first, 5), (second, 1)] {
+        drop(old.try_acquire().blocking().unwrap());
+        assert_eq!(new.key_settings().blocking().unwrap()[0].limit, Some(cap));
+    }
+}

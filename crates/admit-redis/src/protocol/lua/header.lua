@@ -3,8 +3,9 @@
 -- must still release, hence the flag. docs/formats.md has the layout of the keys.
 --
 -- ARGV is the lease in milliseconds; the stamp of the settings that the caller knows; the caller's
--- name, and how to restore the gate as stored.rs writes that; and then one text for each operation,
--- with tabs between its words. The reply is a header, and then an answer to each operation.
+-- name, on a first call the server's run, and how to restore the gate as stored.rs writes that; and
+-- then one text for each operation, with tabs between its words. The reply is a header, and then an
+-- answer to each operation.
 
 local GATE, TICKETS, LEASES, USAGE, INDEX, SPENT = unpack(KEYS)
 local call, format = redis.call, string.format

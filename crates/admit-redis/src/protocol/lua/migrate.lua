@@ -27,19 +27,11 @@ end
 
 local text, caps =
   {
-    format(
-      'limit\t%s\nper_key\t%s\nclosed\t%s\nfair\t%s\nmax_waiting\t%s\nslots\t',
-      bound(limit),
-      bound(per_key),
-      tostring(closed == 1),
-      tostring(is_fair == '1'),
-      bound(bound_on_waiters)
-    ) .. (slots or ''),
-  },
-  {}
+    format('limit\t%s\nper_key\t%s\nclosed\t%s\nfair\t%s\nmax_waiting\t%s\nslots\t', bound(limit), bound(per_key), tostring(closed == 1), tostring(is_fair == '1'), bound(bound_on_waiters)) .. (slots or ''),
+  }, {}
 for key, cap, share in (rules or ''):gmatch('\n=([^\t]*)\t([^\t]+)\t(%d+)') do
   text[#text + 1], caps['=' .. key] =
-    'key\t' .. key .. '\t' .. bound(cap) .. '\t' .. share .. '\t0', tonumber(cap)
+    'key\t' .. key .. '\t' .. bound(cap) .. '\t' .. share .. '\t0\t1', tonumber(cap)
 end
 -- This is `Settings::migrated`.
 for name, value in text[1]:gmatch('([%l_]+)\t([^\n]*)') do

@@ -220,8 +220,13 @@ function operations.evict(id)
 end
 
 function operations.settle(words)
-  local id, unit, cost = words:match('^([^\t]+)\t([^\t]+)\t(%d+)$')
+  local id, unit, cost, excess, key = words:match('^([^\t]+)\t([^\t]+)\t(%d+)\t(%d+)\t(.*)$')
   local t = load(id)
+  if not t and excess ~= '0' then
+    -- Its lease has ended, and with it the receipt.
+    budgets().settle({ key = key, receipt = '' }, unit, excess + 0)
+    if waiting > 0 then rank(key) end
+  end
   if not t or t.state ~= 'held' and t.state ~= 'revoked' then return NOT_DONE end
   budgets().settle(t, unit, cost + 0)
   save(t)
@@ -253,7 +258,7 @@ end
 
 -- Nothing rolls back, so whatever can be checked is checked before the first write.
 local known, caller = tonumber(ARGV[2]), ARGV[3]:match('^%x+')
-local recovery, offered = ARGV[3]:match('^%x+\n(%d+)\n(.*)$')
+local recovery, offered = ARGV[3]:match('^[^\n]+\n(%d+)\n(.*)$')
 local is_new = not version and call('EXISTS', GATE) == 0
 if is_new then
   if not recovery then return redis.error_reply('NOGATE none') end
@@ -281,6 +286,16 @@ if is_new or call('EXISTS', unpack(KEYS, 2)) < #KEYS - 1 then
   reset_keys()
   out = {}
   if recovery and recovery ~= '0' and known > 0 then recovering = format('%d', now + recovery) end
+end
+-- A connection's first call says which run of the server it has reached. After a restart or a
+-- failover, the gate may be there and still lack its latest writes.
+local run, wait_for_tickets = ARGV[3]:match('^%x+ (%x+) (%d+)')
+local last_run = run and call('HGET', GATE, 'run')
+if run and run ~= last_run then call('HSET', GATE, 'run', run) end
+if last_run and run ~= last_run and epoch ~= micros then
+  epoch = micros
+  call('HSET', GATE, 'kept_until', format('%d', last_clock))
+  if wait_for_tickets ~= '0' then recovering = format('%d', now + wait_for_tickets) end
 end
 if restores then apply(offered, known > 0 and known or micros) end
 

@@ -7,15 +7,16 @@
 
 -- Few gates need these functions, so they are made only on demand.
 local function make_budgets()
-  local HEAD, CHARGE, SIZE, MOST_KEYS = '<Bc0ddddH', '<ddd', 24, 100000
+  local HEAD, CHARGE, SIZE, MOST_KEYS = '<Bc0dddddH', '<ddd', 24, 100000
   local module, rates, loaded, pack, unpack = {}, {}, {}, struct.pack, struct.unpack
-  local rate_lines = '(rate (%S+) (%d+) (%l+))\t(%d+) (%d+) ([01])\n'
+  local rate_lines = '(rate (%S+) (%d+) (%l+))\t(%d+) (%d+) ([01]) (%d+)\n'
 
   function module.read_rates()
     rates, module.has_key_rates = {}, false
-    for name, unit, period, spender, amount, margin, paced in rate_text:gmatch(rate_lines) do
+    for name, unit, period, spender, amount, margin, paced, since in rate_text:gmatch(rate_lines) do
       rates[#rates + 1] = {
         name = name,
+        since = since + 0,
         unit = unit,
         period = period + 0,
         is_per_key = spender == 'key',
@@ -38,9 +39,11 @@ local function make_budgets()
     if not loaded[key] then
       local text, windows, at = call('HGET', SPENT, key), {}, 1
       while text and at <= #text do
-        local name, total, reserved, paced_until, scarce_until, count, from = unpack(HEAD, text, at)
+        local name, since, total, reserved, paced_until, scarce_until, count, from =
+          unpack(HEAD, text, at)
         at = from + count * SIZE
         windows[name] = {
+          since = since,
           total = total,
           reserved = reserved,
           paced_until = paced_until,
@@ -55,8 +58,18 @@ local function make_budgets()
 
   local function window(its_budget, rate)
     local w = its_budget.windows[rate.name]
-      or { total = 0, reserved = 0, paced_until = 0, scarce_until = 0, charges = '' }
-    its_budget.windows[rate.name] = w
+    -- A rate that was removed and added again starts anew.
+    if not w or w.since ~= rate.since then
+      w = {
+        since = rate.since,
+        total = 0,
+        reserved = 0,
+        paced_until = 0,
+        scarce_until = 0,
+        charges = '',
+      }
+      its_budget.windows[rate.name] = w
+    end
     return w
   end
 
@@ -77,9 +90,7 @@ local function make_budgets()
     elseif cost > rate.amount then
       return NEVER
     end
-    local at = rate.is_paced
-        and math.max(w.paced_until, time) + math.ceil(time_for(rate, w.reserved))
-      or time
+    local at = rate.is_paced and math.max(w.paced_until, time) or time
     local excess = w.total + w.reserved + cost - rate.amount
     for from = 1, #w.charges, SIZE do
       if excess <= 0 then return at end
@@ -114,10 +125,12 @@ local function make_budgets()
       after = before + 1
     end
     w.charges, w.total = w.charges:sub(from, before) .. new .. w.charges:sub(after), w.total + cost
-    if rate.is_paced and at == time then
-      local wait = math.ceil(time_for(rate, math.min(cost, rate.amount)))
-      w.paced_until = math.min(math.max(w.paced_until, time) + wait, time + rate.period)
-    end
+  end
+
+  local function pace(w, rate, cost)
+    if not rate.is_paced or cost == 0 then return end
+    local wait = math.ceil(time_for(rate, math.min(cost, rate.amount)))
+    w.paced_until = math.min(math.max(w.paced_until, time) + wait, time + rate.period)
   end
 
   local function refund(w, rate, cost, at)
@@ -190,20 +203,23 @@ local function make_budgets()
     return slowest and (latest < NEVER and latest - clock_offset or NEVER), slowest
   end
 
-  -- `sign` is 1 for a grant, and -1 when that is collected or withdrawn.
+  -- `sign` is 1 for a grant, and -1 when that is collected or withdrawn. Pacing counts from the
+  -- grant, so that a waiter which has died holds up nobody, and no time is lost while a grant
+  -- travels.
   function module.reserve(t, sign)
-    -- A rate that has been removed meanwhile goes when its budget is next stored.
-    local own = sign < 0 and budget(t.key)
-    if own and own.exists then own.is_changed = true end
     update(t.key, function(w, rate)
-      w.reserved = math.max(w.reserved + sign * (cost_of(rate, t.costs) or 0), 0)
+      local cost = cost_of(rate, t.costs) or 0
+      w.reserved = math.max(w.reserved + sign * cost, 0)
+      if sign > 0 then pace(w, rate, cost) end
     end)
   end
 
   -- Charges an admission, and returns its receipt: `NAME=TIME=COST,` for each cost and for itself.
   function module.charge(t)
     update(t.key, function(w, rate)
-      charge(w, rate, cost_of(rate, t.costs) or 0, time)
+      local cost = cost_of(rate, t.costs) or 0
+      charge(w, rate, cost, time)
+      if not t.is_reserved then pace(w, rate, cost) end
     end)
     return (('*=1,' .. t.costs):gsub('=', format('=%d=', time)))
   end
@@ -236,6 +252,7 @@ local function make_budgets()
       if #own >= 4 then own[1] = { 0, own[1][2] + table.remove(own, 2)[2] } end
       own[#own + 1] = { time, cost }
       adjust(charge, t.key, unit, cost, time)
+      adjust(pace, t.key, unit, cost)
     end
     for _, part in ipairs(own) do
       others[#others + 1] = unit .. format('=%d=%d,', part[1], part[2])
@@ -245,12 +262,15 @@ local function make_budgets()
 
   -- Takes a handle's word for what it has spent: lines of a rate's name, a time and a cost.
   function module.put_back(key, lines)
+    local kept_until = tonumber(call('HGET', GATE, 'kept_until')) or 0
     update(key, function(w, rate)
       for name, at, cost in
         (rate.is_per_key == (key ~= '') and lines or ''):gmatch('([^\t]+)\t(%d+)\t(%d+)\n')
       do
         at = math.min(at + clock_offset, time)
-        if name == rate.name and time < at + rate.span then charge(w, rate, cost + 0, at) end
+        if name == rate.name and kept_until < at and time < at + rate.span then
+          charge(w, rate, cost + 0, at)
+        end
       end
     end)
   end
@@ -292,7 +312,7 @@ local function make_budgets()
       local key, ends = member:sub(18), 0
       call('ZREM', INDEX, member)
       for _, rate in ipairs(rates) do
-        local w = rate.is_per_key and budget(key).windows[rate.name]
+        local w = rate.is_per_key and window(budget(key), rate)
         if w and w.charges ~= '' then
           ends = math.max(ends, select(2, unpack(CHARGE, w.charges:sub(-SIZE))) + rate.span)
         end
@@ -310,37 +330,40 @@ local function make_budgets()
     ) or NEVER
   end
 
+  local function packed(key)
+    local parts = {}
+    for _, rate in ipairs(rates) do
+      local w = rate.is_per_key == (key ~= '') and window(budget(key), rate)
+      if w then
+        local head = pack(
+          HEAD,
+          #rate.name,
+          rate.name,
+          w.since,
+          w.total,
+          w.reserved,
+          w.paced_until,
+          w.scarce_until,
+          #w.charges / SIZE
+        )
+        parts[#parts + 1] = head .. w.charges
+      end
+    end
+    return table.concat(parts)
+  end
+
   function module.save()
     for key, its in pairs(loaded) do
-      local parts = {}
-      for _, rate in ipairs(its.is_changed and rates or {}) do
-        local w = its.windows[rate.name]
-        parts[#parts + 1] = w
-          and pack(
-              HEAD,
-              #rate.name,
-              rate.name,
-              w.total,
-              w.reserved,
-              w.paced_until,
-              w.scarce_until,
-              #w.charges / SIZE
-            )
-            .. w.charges
-      end
-      if its.is_changed then call('HSET', SPENT, key, table.concat(parts)) end
-      its.is_changed = false
+      if its.is_changed then call('HSET', SPENT, key, packed(key)) end
     end
   end
 
-  -- For a reading: the rates' clock, and the stored budgets of the gate and of these keys.
+  -- For a reading: the rates' clock, and the budgets of the gate and of these keys.
   function module.show(keys)
-    module.save()
-    local shown = { '', call('HGET', SPENT, '') }
+    local shown = { '', packed('') }
     for key in pairs(module.has_key_rates and keys or {}) do
-      local text = key ~= '' and call('HGET', SPENT, key)
-      if text then
-        shown[#shown + 1], shown[#shown + 2] = key, text
+      if key ~= '' then
+        shown[#shown + 1], shown[#shown + 2] = key, packed(key)
       end
     end
     return { time, shown }

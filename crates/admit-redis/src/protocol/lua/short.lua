@@ -2,7 +2,7 @@
 -- work. So the commonest calls are answered first: one request with no key, or one release of such
 -- a permit, on an open gate with no waiter, no slots, no rates and no work under way. The other
 -- files would do the same.
-if #ARGV == 4 and version == '3' and state then
+if #ARGV == 4 and version == '3' and state and not ARGV[3]:find(' ', 1, true) then
   local settings, stamp, limit, in_use, admitted, last_ticket, last_token, earliest, rest =
     state:match('^((%d+) (%d+) 0 0 0 0) (%d+) (%d+) (%d+) (%d+) (%d+)( .*)$')
   local id, mode, description, weight, declared =

@@ -16,10 +16,10 @@ local earliest = NEVER -- no lease ends before this
 local per_key, fair, max_waiting, key_count = 0, 0, 0, 0
 local created = 0 -- the first stamp, unless the gate was restored
 local keyed = 0 -- the units of the tickets that have a key
-local epoch = 0 -- when the keys beside GATE were made, which tells a handle that its charges were lost
+local epoch = 0 -- when writes may last have been lost, which tells a handle to put back its charges
 local clock_offset, last_clock = 0, 0 -- the rates' clock, which never goes back
 local budget_count, next_empty = 0, NEVER -- how many keys have a budget, and when the first may be empty
-local rate_text = '' -- the rates' lines of the settings, which end `state`
+local rate_text = '' -- ends `state`: each rate's line of the settings, and when it was added
 local has_rates = false
 local budget_module -- see rates.lua
 
@@ -47,8 +47,7 @@ local PROGRESS, progress =
     'resuming',
     'timers',
     'barrier',
-  },
-  {}
+  }, {}
 
 local function numbers(text)
   local all = {}
@@ -133,9 +132,13 @@ local function apply(both, new_stamp)
   pinned, paused_until = fair == 1 and pinned, setting('paused_until')
   paused_until = paused_until and micros < paused_until + 0 and paused_until
   find_resuming()
+  local since = {}
+  for name, added in rate_text:gmatch('([^\t]+)\t[^\n]* (%d+)\n') do
+    since[name] = added
+  end
   rate_text = ''
-  for line in text:gmatch('%f[^\n]rate [^\n]*\n') do
-    rate_text = rate_text .. line
+  for name, value in text:gmatch('%f[^\n](rate [^\t]+)\t([^\n]*)') do
+    rate_text = rate_text .. name .. '\t' .. value .. format(' %d\n', since[name] or stamp)
   end
   has_rates = rate_text ~= ''
   if budget_module then budget_module.read_rates() end
@@ -151,6 +154,7 @@ local function reset_keys()
   call('ZADD', LEASES, format('%d', NEVER), '')
   call('ZADD', INDEX, '0', '')
   call('HSET', SPENT, '', '')
+  call('HDEL', GATE, 'kept_until')
   epoch, budget_count, next_empty = micros, 0, NEVER
   in_use, keyed, waiting, earliest = 0, 0, 0, NEVER
   if barrier then barrier[3] = 0 end

@@ -194,7 +194,7 @@ impl Settings {
         new.fit_limit_to_slots();
         Rate::check_all(&new.rates)?;
         if let Some(key) = &change.key {
-            new.change_key(key, now)?;
+            new.change_key(key, now, at)?;
         }
         if new != *self {
             new.history.changed = at;
@@ -202,29 +202,23 @@ impl Settings {
         Ok(new)
     }
 
-    fn change_key(&mut self, change: &KeyChange, now: u64) -> Result<(), Failure> {
+    fn change_key(&mut self, change: &KeyChange, now: u64, at: u64) -> Result<(), Failure> {
         let KeyChange { key, limit, share, pause } = change;
         self.keys.retain(|_, rule| {
             *rule = rule.at(now);
             !rule.is_default()
         });
-        let old = self.keys.remove(key).unwrap_or_default();
+        self.history.keys.retain(|key, _| self.keys.contains_key(key));
+        let old = self.keys.get(key).copied().unwrap_or_default();
         let rule = KeyRule {
             limit: limit.unwrap_or(old.limit),
             share: share.map_or(old.share, KeyRule::clamp_share),
             paused_until: pause
                 .map_or(old.paused_until, |pause| pause.applied_to(old.paused_until, now)),
         };
-        let cleared = &mut self.history.cleared;
-        if rule.is_default() {
-            if cleared.len() == MAX_CLEARED && !cleared.contains(key) {
-                cleared.pop_first();
-            }
-            cleared.insert(key.clone());
-        } else if self.keys.len() < Self::MAX_KEYS {
-            cleared.remove(key);
-            self.keys.insert(key.clone(), rule);
-        } else {
+        // A pause that a longer one covers is no change, so that many workers can pass one on.
+        let is_covered = rule == old && matches!(pause, Some(Pause::For(_)));
+        if !is_covered && !self.set_key(key, rule, at) {
             let message = format!(
                 "the key {key:?} cannot have settings or a pause, since {} other keys do; \
                  reset or resume one of those first",
@@ -233,6 +227,27 @@ impl Settings {
             return Err(Failure::new(FailureKind::Invalid, message));
         }
         Ok(())
+    }
+
+    /// Returns whether there is room for it.
+    pub(super) fn set_key(&mut self, key: &str, rule: KeyRule, at: u64) -> bool {
+        let history = &mut self.history;
+        if rule.is_default() {
+            self.keys.remove(key);
+            history.keys.remove(key);
+            history.cleared.insert(key.into(), at);
+            if history.cleared.len() > MAX_CLEARED {
+                history.forgotten = history.cleared.values().copied().min().unwrap_or_default();
+                history.cleared.retain(|_, at| *at > history.forgotten);
+            }
+        } else if self.keys.len() < Self::MAX_KEYS || self.keys.contains_key(key) {
+            self.keys.insert(key.into(), rule);
+            history.keys.insert(key.into(), at);
+            history.cleared.remove(key);
+        } else {
+            return false;
+        }
+        true
     }
 
     /// What to tell someone whose declaration `asked` is not in force. `reset` is how they can

@@ -30,10 +30,14 @@ impl Settings {
         }
         for (key, KeyRule { limit, share, paused_until }) in &self.keys {
             let limit = limit.map_or("-".into(), show_bound);
-            let _ = writeln!(text, "key\t{key}\t{limit}\t{share}\t{paused_until}");
+            let at = history.keys.get(key).map_or(String::new(), |at| format!("\t{at}"));
+            let _ = writeln!(text, "key\t{key}\t{limit}\t{share}\t{paused_until}{at}");
         }
-        for key in &history.cleared {
-            let _ = writeln!(text, "cleared\t{key}");
+        for (key, at) in &history.cleared {
+            let _ = writeln!(text, "@{at}\tcleared\t{key}");
+        }
+        if history.forgotten > 0 {
+            let _ = writeln!(text, "@{}\tforgotten", history.forgotten);
         }
         let times = [history.created, history.changed, history.deferred, history.merged];
         for (at, event) in times.into_iter().zip(["created", "changed", "deferred", "merged"]) {
@@ -62,7 +66,10 @@ impl Settings {
         let history = &mut self.history;
         let Some(at) = words[0].strip_prefix('@') else {
             match *words {
-                ["key", key, limit, share, paused_until] => {
+                ["key", key, limit, share, paused_until, ref at @ ..] => {
+                    if let Some(at) = at.first() {
+                        history.keys.insert(key.into(), at.parse().ok()?);
+                    }
                     let rule = KeyRule {
                         limit: if limit == "-" { None } else { Some(read_bound(limit)?) },
                         share: KeyRule::clamp_share(share.parse().ok()?),
@@ -70,7 +77,6 @@ impl Settings {
                     };
                     self.keys.insert(key.into(), rule);
                 }
-                ["cleared", key] => _ = history.cleared.insert(key.into()),
                 [name, value] => Setting::named(name)?.set(self, value)?,
                 _ => return None,
             }
@@ -82,6 +88,8 @@ impl Settings {
             ["changed"] => history.changed = at,
             ["deferred"] => history.deferred = at,
             ["merged"] => history.merged = at,
+            ["forgotten"] => history.forgotten = at,
+            ["cleared", key] => _ = history.cleared.insert(key.into(), at),
             [event @ ("declared" | "overridden"), name, after, ref value @ ..] => {
                 let all = if event == "declared" {
                     &mut history.declared

@@ -64,11 +64,14 @@ impl Settings {
         }
         new.fit_limit_to_slots();
         new.rates.truncate(crate::rate::MAX_RATES);
-        if is_predecessor {
-            for (key, rule) in &known.keys {
-                if !self.history.cleared.contains(key) && new.keys.len() < Self::MAX_KEYS {
-                    new.keys.entry(key.clone()).or_insert(*rule);
-                }
+        for (key, &at) in known.history.keys.iter().chain(&known.history.cleared) {
+            let stored = self.history.keys.get(key).or(self.history.cleared.get(key));
+            // A pause that has ended is dropped without a record.
+            let rule =
+                known.keys.get(key).map(|rule| rule.at(self.history.changed)).unwrap_or_default();
+            let is_later = at > stored.copied().unwrap_or(self.history.forgotten);
+            if is_later && (self.keys.contains_key(key) || !rule.is_default() || is_predecessor) {
+                new.set_key(key, rule, at);
             }
         }
         if new != *self {

@@ -166,6 +166,7 @@ impl Settings {
             let value = setting.get(&self);
             self.set_override(setting, value, 1);
         }
+        self.history.keys = self.keys.keys().map(|key| (key.clone(), 1)).collect();
         (self.history.created, self.history.changed) = (1, 1);
         self
     }

@@ -71,13 +71,17 @@ pub struct History {
     pub(super) changed: u64,
     /// When the last declaration was made that had to wait.
     pub(super) deferred: u64,
-    /// The `changed` of the newest lost settings whose keys have been merged into these.
+    /// The `changed` of the newest lost settings that have been merged into these.
     pub(super) merged: u64,
     /// By the setting's name.
     pub(super) declared: BTreeMap<String, Given>,
     pub(super) overridden: BTreeMap<String, Given>,
     /// The latest keys whose settings were taken away, which no merge may bring back.
-    pub(super) cleared: BTreeSet<String>,
+    pub(super) cleared: BTreeMap<String, u64>,
+    /// When the last of those that are no longer remembered was taken away.
+    pub(super) forgotten: u64,
+    /// When the settings of each key that has some were last changed.
+    pub(super) keys: BTreeMap<String, u64>,
 }
 
 /// A declaration or an override.
