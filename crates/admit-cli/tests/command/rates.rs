@@ -153,9 +153,12 @@ fn a_waiter_says_which_rate_it_waits_for(site: &Site) {
 }
 
 fn a_nested_wait_for_a_rate_is_no_deadlock(site: &Site) {
+    site.expect(0, "run g -j 2 --key-rate 1/h --key a -- true");
+    // This waiter does not fit beside the outer job, but its key's rate keeps it out of the way.
+    let _heavy = site.queue("g --key a --weight 2", "true");
     // A deadlock is reported after a second and a quarter.
-    let script = "$ADMIT run g --cost t=1 --timeout 1.8 -- true";
-    has(expect(75, &mut site.script("g -j 2 --rate t=1/h --cost t=1", script)), "for a rate");
+    let script = "$ADMIT run g --key b --timeout 1.8 -- true";
+    has(expect(75, &mut site.script("g --key b", script)), "for a rate");
 }
 
 fn a_rate_hides_no_deadlock(site: &Site) {
