@@ -6,8 +6,9 @@ use std::{
 };
 
 use admit::{
-    Priority, Reason, Refusal, UNLIMITED,
-    policy::{Rules, Standing, Ticket, Turns, decide, shed},
+    Priority, Rate, Reason, Refusal, UNLIMITED,
+    policy::{Decision, Rules, Spent, Standing, Ticket, Turns, decide, shed},
+    rate::{Costs, Spender},
     scope::{Change, Failure, Pause, Settings, Status, Terms, choose_slots},
 };
 use fastrand::Rng;
@@ -38,6 +39,7 @@ struct Member {
     label: String,
     ticket: Ticket<&'static [u8]>,
     slots: Vec<String>,
+    costs: Costs,
 }
 
 struct History<'a, S> {
@@ -46,18 +48,24 @@ struct History<'a, S> {
     /// In order of arrival.
     members: Vec<Member>,
     turns: Turns,
+    /// The model's clock stands at 0, and each rate has a period of a day, so nothing expires.
+    spent: Spent<&'static [u8]>,
+    /// Whether the history has rates and costs.
+    has_rates: bool,
     /// Whether waiters that are granted together may collect in any order.
     collects_freely: bool,
 }
 
 /// Runs one history. Its first `plain_steps` have no priorities, and set only the limit and the
-/// cap.
+/// cap. With an odd seed, the later steps have rates.
 pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: usize) {
     println!("seed {seed}");
     let (mut rng, mut history) = (Rng::with_seed(seed), History::new(subject));
     for step in 0..steps {
         let is_plain = step < plain_steps;
+        history.has_rates = seed % 2 == 1 && !is_plain;
         match rng.u8(..100) {
+            95.. if history.has_rates => history.change(history.random_rates(&mut rng, step)),
             choice if choice == 0 || (history.settings.closed && choice < 40) => {
                 history
                     .change(Change { closed: Some(!history.settings.closed), ..Change::default() });
@@ -145,9 +153,10 @@ fn serve<'a>(
     rules: &Rules<&[u8]>,
     turns: &mut Turns,
     granted: Ticket<&[u8]>,
+    round: Option<u64>,
     all: impl IntoIterator<Item = &'a mut Ticket<&'static [u8]>>,
 ) {
-    let turn = turns.serve(granted.priority, rules.key(granted.key).share, granted.turn, None);
+    let turn = turns.serve(granted.priority, rules.key(granted.key).share, granted.turn, round);
     for other in all.into_iter().filter(|other| shares_turn(other, &granted)) {
         other.turn = turn;
     }
@@ -161,8 +170,38 @@ impl<'a, S: Subject> History<'a, S> {
             settings,
             members: Vec::new(),
             turns: Turns::default(),
+            spent: Spent::default(),
+            has_rates: false,
             collects_freely: false,
         }
+    }
+
+    /// Rates that have a little room left, so that they soon bind.
+    ///
+    /// Whether a rate that is removed and added again has forgotten its charges is not specified, so
+    /// each new rate has a period that no earlier one had.
+    fn random_rates(&self, rng: &mut Rng, step: usize) -> Change {
+        let daily = |amount, unit: Option<&str>, is_per_key| {
+            let same = self
+                .settings
+                .rates
+                .iter()
+                .find(|rate| (rate.unit(), rate.is_per_key()) == (unit, is_per_key));
+            let new = Duration::from_secs(86_400) + Duration::from_millis(step as u64);
+            let rate = Rate::new(amount, same.map_or(new, Rate::period));
+            unit.into_iter().fold(if is_per_key { rate.per_key() } else { rate }, Rate::of)
+        };
+        let used = self.spent.gate.0.first().map_or(0, |window| window.total);
+        let of_keys = self.spent.keys.values().flat_map(|budget| &budget.0);
+        let used_by_key = of_keys.map(|window| window.total).min().unwrap_or(0);
+        let of_gate = daily(used + rng.u64(..30), (rng.u8(..4) > 0).then_some("tokens"), false);
+        let of_key = daily(used_by_key + rng.u64(..20), Some("tokens"), true);
+        let rates = [of_gate, of_key].into_iter().filter(|_| rng.u8(..4) > 0);
+        Change { rates: Some(rates.collect()), ..Change::default() }
+    }
+
+    fn decide(&self, tickets: &Tickets) -> Decision {
+        decide(&self.settings.rules(0), self.turns, self.spent.clone(), tickets)
     }
 
     fn finish(self) {
@@ -190,6 +229,9 @@ impl<'a, S: Subject> History<'a, S> {
         } else {
             Priority::ALL[rng.usize(..4)]
         };
+        if self.has_rates && rng.u8(..20) > 0 {
+            terms.costs.set("tokens", rng.u64(..6));
+        }
         self.arrive(step.to_string(), KEYS[rng.usize(..KEYS.len())], terms);
     }
 
@@ -222,7 +264,7 @@ impl<'a, S: Subject> History<'a, S> {
             for index in grants {
                 let (mut turns, mut tickets) = (turns, tickets.clone());
                 let granted = tickets[index];
-                serve(&rules, &mut turns, granted, &mut tickets);
+                serve(&rules, &mut turns, granted, None, &mut tickets);
                 tickets[index].holds = true;
                 states.push((turns, tickets));
             }
@@ -238,7 +280,15 @@ impl<'a, S: Subject> History<'a, S> {
         {
             return;
         }
-        let expected = self.settings.changed(&change, 0).map(|new| self.settings = new);
+        let expected = self.settings.changed(&change, 0).map(|new| {
+            for budget in self.spent.keys.values_mut().chain([&mut self.spent.gate]) {
+                budget.follow(&self.settings.rates, &new.rates);
+            }
+            for member in &mut self.members {
+                member.ticket.amounts = member.costs.amounts(&new.rates);
+            }
+            self.settings = new;
+        });
         let text = |failure: Failure| failure.to_string();
         assert_eq!(self.subject.change(change).map_err(text), expected.map_err(text));
     }
@@ -246,13 +296,15 @@ impl<'a, S: Subject> History<'a, S> {
     fn arrive(&mut self, label: String, key: Option<&'static str>, mut terms: Terms) {
         (terms.key, terms.label) = (key.map(String::from), Some(label.clone()));
         let mut ticket = Ticket::new(terms.weight, key.map(str::as_bytes), false);
-        ticket.priority = terms.priority;
+        let costs = terms.costs.clone();
+        (ticket.priority, ticket.amounts) = (terms.priority, costs.amounts(&self.settings.rates));
+        let round = self.spent.gate.round(&self.settings.rates, &ticket.amounts);
         let waiter = self.tickets().into_iter().find(|other| shares_turn(other, &ticket));
         let share = self.settings.rules(0).key(ticket.key).share;
         ticket.turn =
-            waiter.map_or_else(|| self.turns.join(ticket.priority, share, None), |w| w.turn);
+            waiter.map_or_else(|| self.turns.join(ticket.priority, share, round), |w| w.turn);
         let (tickets, last) = ([self.tickets(), vec![ticket]].concat(), self.members.len());
-        let decision = decide(&self.settings.rules(0), self.turns, Default::default(), &tickets);
+        let decision = self.decide(&tickets);
         let is_full = self.members.iter().filter(|member| !member.ticket.holds).count()
             >= self.settings.max_waiting;
         // Whether a full queue sheds before or after such an arrival has let others in is not
@@ -268,7 +320,7 @@ impl<'a, S: Subject> History<'a, S> {
             return;
         }
         self.subject.arrive(terms);
-        self.members.push(Member { label, ticket, slots: Vec::new() });
+        self.members.push(Member { label, ticket, slots: Vec::new(), costs });
         match decision.standings[last] {
             Standing::Waits(_) if may_wait => {
                 if let Some((victim, Standing::Waits(waits))) =
@@ -289,9 +341,11 @@ impl<'a, S: Subject> History<'a, S> {
     fn refuse(&mut self, index: usize, expected: Refusal) {
         let refusal =
             self.subject.answer(&self.members.remove(index).label).expect_err("it is refused");
+        // The gate's clock has moved on since the charges, and the model's has not.
+        let hours = |refusal: Refusal| refusal.retry_after().map(|wait| wait.as_secs() / 3600);
         assert_eq!(
-            (refusal.reason(), refusal.key_limited(), refusal.retry_after()),
-            (expected.reason(), expected.key_limited(), expected.retry_after())
+            (refusal.reason(), refusal.key_limited(), hours(refusal)),
+            (expected.reason(), expected.key_limited(), hours(expected))
         );
     }
 
@@ -301,25 +355,33 @@ impl<'a, S: Subject> History<'a, S> {
         let member = &mut self.members[index];
         (member.ticket.holds, member.ticket.pinned, member.slots) = (true, false, slots);
         assert_eq!(self.subject.answer(&member.label).as_ref(), Ok(&member.slots));
+        let (rates, Ticket { key, amounts, .. }) = (&self.settings.rates, member.ticket);
+        self.spent.gate.charge(rates, Spender::Gate, &amounts, 0);
+        if let Some(key) = key {
+            self.spent.keys.entry(key).or_default().charge(rates, Spender::Key, &amounts, 0);
+        }
     }
 
     /// Has each waiter hear what the policy has for it, in the order of service.
     fn settle(&mut self) {
-        let standings =
-            decide(&self.settings.rules(0), self.turns, Default::default(), &self.tickets())
-                .standings;
+        let standings = self.decide(&self.tickets()).standings;
         for (index, standing) in standings.into_iter().enumerate().rev() {
             if let Standing::Refused(refusal) = standing {
                 self.refuse(index, refusal);
             }
         }
-        let decision =
-            decide(&self.settings.rules(0), self.turns, Default::default(), &self.tickets());
+        let decision = self.decide(&self.tickets());
         for index in decision.grants {
             self.admit(index);
             let granted = self.members[index].ticket;
+            let next = self.tickets().into_iter().find(|other| shares_turn(other, &granted));
+            let round =
+                self.spent.gate.round(&self.settings.rates, &next.unwrap_or(granted).amounts);
             let all = self.members.iter_mut().map(|member| &mut member.ticket);
-            serve(&self.settings.rules(0), &mut self.turns, granted, all);
+            serve(&self.settings.rules(0), &mut self.turns, granted, round, all);
+        }
+        if let Some(shortage) = decision.scarce {
+            self.spent.gate.note_scarce(&self.settings.rates, shortage, 0);
         }
         for (index, Member { ticket, .. }) in self.members.iter_mut().enumerate() {
             ticket.pinned = decision.pinned == Some(index);
@@ -330,6 +392,7 @@ impl<'a, S: Subject> History<'a, S> {
         let status = self.subject.status();
         let expected = Status::new(&self.settings, status.format, 0).settings();
         assert_eq!(status.settings(), expected, "step {step}");
+        assert_eq!(status.rates, self.spent.gate.usage(&self.settings.rates, 0), "step {step}");
         for (entries, holds) in [(&status.holders, true), (&status.waiters, false)] {
             let mut members =
                 Vec::from_iter(self.members.iter().filter(|member| member.ticket.holds == holds));

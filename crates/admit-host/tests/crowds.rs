@@ -116,3 +116,35 @@ fn an_index_that_is_cut_short_or_overwritten_is_rebuilt() {
         assert_eq!(gate.try_acquire().unwrap_err().refusal().unwrap().reason(), Reason::Full);
     }
 }
+
+#[test]
+fn a_key_beyond_the_most_that_have_a_budget_must_wait() {
+    let (gate, _kept) = gate(1);
+    gate.set_rates(["2/day".parse::<admit::Rate>().unwrap().per_key()]).unwrap();
+    let ask = |key: usize| gate.acquire_for(key.to_string()).now().map(drop);
+    assert!((0..admit_host::MAX_KEY_BUDGETS).all(|key| ask(key).is_ok()));
+    let refusal = ask(usize::MAX).unwrap_err().refusal().unwrap();
+    assert_eq!((refusal.reason(), refusal.key_limited()), (Reason::RateLimited, true));
+    assert!(ask(0).is_ok() && ask(0).is_err());
+    gate.remove().unwrap();
+}
+
+#[test]
+fn of_ten_thousand_waiters_behind_a_rate_only_the_front_is_woken() {
+    use std::{io::Read, os::unix::fs::OpenOptionsExt};
+
+    let (gate, _kept) = gate(MAX_TICKETS);
+    gate.set_rates(["1/day".parse().unwrap()]).unwrap();
+    drop(gate.try_acquire().unwrap());
+    // An open pipe is all that others see of a waiter, and takes a third of the descriptors.
+    let pipes = Vec::from_iter((2..MAX_TICKETS + 2).map(|number| {
+        let path = gate.path().join(format!("{number}-1.wait"));
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let flags = nix::fcntl::OFlag::O_NONBLOCK.bits();
+        File::options().read(true).write(true).custom_flags(flags).open(path).unwrap()
+    }));
+    gate.set_rates(["6/day".parse().unwrap()]).unwrap();
+    let is_woken = |&place: &usize| (&pipes[place]).read(&mut [0]).is_ok();
+    assert_eq!(Vec::from_iter((0..pipes.len()).filter(is_woken)), [0, 1, 2, 3, 4]);
+    assert_eq!(gate.stats().unwrap().waiting, MAX_TICKETS - 5);
+}

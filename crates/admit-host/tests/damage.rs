@@ -99,3 +99,31 @@ fn a_gate_that_has_lost_its_held_slots_works_again_when_their_holders_have_left(
     drop(holder);
     assert_eq!(gate.try_acquire().unwrap().slots(), ["a"]);
 }
+
+#[test]
+fn a_damaged_or_lost_budget_passes_no_rate() {
+    let dir = tempfile::tempdir().unwrap();
+    let rate = |text: &str| text.parse::<admit::Rate>().unwrap();
+    let builder = HostGate::builder("g").dir(dir.path()).rate(rate("tokens=10/day"));
+    let gate = builder.rate(rate("tokens=5/day").per_key()).build().unwrap();
+    let holder = gate.acquire_for("a").cost("tokens", 4).now().unwrap();
+    let files = ["spent", "spent.3", "1.receipt"].map(|name| gate.path().join(name));
+    let whole = files.each_ref().map(|path| fs::read(path).unwrap());
+    for (path, bytes) in files.iter().zip(&whole) {
+        let damages = damaged(bytes).map(|(damage, bytes)| (damage, Some(bytes)));
+        for (damage, bytes) in damages.chain([("deleted".into(), None)]) {
+            for (path, bytes) in files.iter().zip(&whole) {
+                overwrite(path, bytes);
+            }
+            match bytes {
+                Some(bytes) => overwrite(path, &bytes),
+                None => fs::remove_file(path).unwrap(),
+            }
+            holder.settle("tokens", 4);
+            for (request, cost) in [(gate.acquire(), 7), (gate.acquire_for("a"), 2)] {
+                let refusal = request.cost("tokens", cost).now().unwrap_err().refusal().unwrap();
+                assert_eq!(refusal.reason(), Reason::RateLimited, "{path:?}, {damage}");
+            }
+        }
+    }
+}

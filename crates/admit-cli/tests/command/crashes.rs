@@ -114,6 +114,38 @@ fn a_waiter_and_then_holder_may_die_at_any_step() {
     });
 }
 
+/// A crash may leave a charge for a job that never ran, but never a job without its charge, and
+/// never a budget that looks damaged.
+#[test]
+fn a_wrapper_that_is_charged_may_die_at_any_step() {
+    at_every_step(|step, site| {
+        let rates = "--rate tokens=10/day --key-rate tokens=5/day";
+        site.expect(0, &format!("run g {rates} --cost tokens=1 -- true"));
+        let killed = kill_at(step, site.script("g --key a --cost tokens=3", "true"));
+        let gate = HostGate::builder("g").dir(site.path("gates")).build().unwrap();
+        let showed = gate.path().join("2-1-61.held").exists() || gate.stats().unwrap().admitted > 1;
+        let used = gate.rates().unwrap()[0].used.unwrap();
+        assert!(used == 4 || used == 1 && !showed, "step {step}: {used}");
+        let ask = |cost| gate.acquire_for("a").cost("tokens", cost).now().is_ok();
+        assert!(if showed { !ask(3) && ask(2) } else { ask(2) }, "step {step}");
+        killed
+    });
+}
+
+#[test]
+fn a_settlement_may_die_at_any_step_and_is_never_given_back_twice() {
+    at_every_step(|step, site| {
+        let gate = site.gate(2);
+        gate.set_rates(["tokens=100/day".parse().unwrap()]).unwrap();
+        let [permit, _other] = [(); 2].map(|()| gate.acquire().cost("tokens", 40).now().unwrap());
+        let killed = kill_at(step, site.admit("settle g tokens=10 --ticket 1"));
+        permit.settle("tokens", 10);
+        let used = gate.rates().unwrap()[0].used.unwrap();
+        assert!(used == 50 || killed && used == 80, "step {step}: {used}");
+        killed
+    });
+}
+
 #[test]
 fn a_resizer_may_die_at_any_step() {
     at_every_step(|step, site| {

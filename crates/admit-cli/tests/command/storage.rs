@@ -134,3 +134,26 @@ fn the_files_that_a_copy_has_in_place_of_pipes_fail_no_request() {
     }
     site.expect(0, "run g -- true");
 }
+
+#[test]
+fn short_lived_processes_obey_a_rate_with_nothing_alive_between_them() {
+    let (site, start) = (Site::new(), std::time::Instant::now());
+    for count in 0..9 {
+        site.expect(0, "run g -q --rate 2/200ms -- true");
+        assert!(start.elapsed().as_millis() >= 200 * (count / 2));
+    }
+    let ask = || site.admit("run daily -q --rate 3/day --timeout 0 -- true").output().unwrap();
+    assert_eq!([(); 5].map(|()| ask().status.success()), [true, true, true, false, false]);
+}
+
+#[test]
+fn a_wall_clock_that_steps_either_way_frees_no_budget() {
+    let site = Site::new();
+    site.expect(0, "run g -q --rate 1/day -- true");
+    for step in ["+3d", "-3d", "+0d"] {
+        let mut command = site.command("faketime");
+        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        command.args(["-f", step, ADMIT, "run", "g", "--timeout", "0", "--", "true"]);
+        assert_eq!(command.output().unwrap().status.code(), Some(75), "{step}");
+    }
+}

@@ -324,11 +324,16 @@ impl<'a> Transaction<'a> {
         let (key, priority) = (ticket.key.as_deref(), ticket.priority);
         if let Some(turn) = has_waited.then(|| self.index.turn(key, priority)).flatten() {
             let share = self.share(key.and_then(|key| str::from_utf8(key).ok()));
-            self.index.set_turn(
-                key,
-                priority,
-                self.header.turns.serve(priority, share, turn, None),
-            );
+            let round = self.budgets.as_ref().and_then(|budgets| {
+                let rates = &self.stored.settings.rates;
+                let next = self.index.waiters().find(|other| {
+                    (other.key.as_deref(), other.priority) == (key, priority)
+                        && other.number != ticket.number
+                });
+                budgets.gate().round(rates, &next.as_ref().unwrap_or(ticket).amounts(rates))
+            });
+            let next_turn = self.header.turns.serve(priority, share, turn, round);
+            self.index.set_turn(key, priority, next_turn);
         }
         self.index.set_state(&holder);
         if self.stored.settings.fair {

@@ -5,6 +5,7 @@ mod decisions;
 mod in_process;
 #[path = "../../../admit/examples/memory_store/store.rs"]
 mod memory;
+mod rates;
 
 use std::time::Duration;
 
