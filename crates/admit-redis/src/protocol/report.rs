@@ -183,13 +183,10 @@ fn read_names(list: &str) -> Vec<String> {
 }
 
 fn reading(value: Value, now: u64, stored: &Stored, format: u32) -> Option<Answer> {
-    type Hash = HashMap<String, String>;
-    let (gate, (in_use, waiting, keys, admitted), (cursor, records), (clock, spent)): (
-        HashMap<String, u64>,
-        (_, _, _, _),
-        (u64, Hash),
-        (u64, HashMap<String, Vec<u8>>),
-    ) = from_redis_value(value).ok()?;
+    type Page<T> = (u64, HashMap<String, T>);
+    let parts: (HashMap<String, u64>, _, Page<String>, Page<Vec<u8>>) =
+        from_redis_value(value).ok()?;
+    let (gate, (in_use, waiting, keys, admitted), (cursor, records), (clock, spent)) = parts;
     let rates = &stored.settings.rates;
     let unpack =
         |(key, bytes): (String, Vec<u8>)| Some((key, super::budget::unpack(&bytes, rates)?));

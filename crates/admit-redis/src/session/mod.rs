@@ -44,6 +44,7 @@ const SUSPEND_CHECK: Duration = Duration::from_millis(100);
 /// How often a new request is sent again while a restored gate waits for its holders.
 const RECOVERY_RETRY: Duration = Duration::from_millis(100);
 
+#[expect(clippy::large_enum_variant, reason = "half of all messages are the large one")]
 pub(crate) enum Message {
     /// A new request or call, by its serial number.
     Open(u64, Exchange, Timeout),
