@@ -7,7 +7,7 @@ use std::{
 };
 
 use admit::scope::{
-    Call, Change, Failure, FailureKind, Settings, SharedGate, SharedPermit, Timeout, block_on,
+    Call, Change, Failure, FailureKind, Settings, SharedGate, StorePermit, Timeout, block_on,
 };
 use admit_open::{Address, Builder};
 use futures_lite::FutureExt;
@@ -72,7 +72,7 @@ pub(crate) fn flush(gate: &SharedGate) {
 }
 
 /// Waits until it is done, since this process is about to exit.
-pub(crate) fn release(permit: SharedPermit) {
+pub(crate) fn release(permit: StorePermit) {
     let is_lease = permit.token().is_some();
     if let Err(failure) = permit.release().blocking()
         && is_lease
@@ -81,7 +81,7 @@ pub(crate) fn release(permit: SharedPermit) {
     }
 }
 
-pub(crate) fn why_lost(permit: &SharedPermit) -> String {
+pub(crate) fn why_lost(permit: &StorePermit) -> String {
     let paused = || "this process was paused; use a longer --lease".into();
     permit.lost_cause().map_or_else(paused, |cause| cause.to_string())
 }

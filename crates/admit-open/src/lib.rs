@@ -32,7 +32,7 @@ mod host;
 mod redis;
 
 #[doc(inline)]
-pub use admit::scope::{Call, Error, Failure, FailureKind, SharedGate, SharedPermit, Status};
+pub use admit::scope::{Call, Error, Failure, FailureKind, SharedGate, Status, StorePermit};
 
 pub use self::{
     address::Address,

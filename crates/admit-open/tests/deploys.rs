@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use admit::scope::{Change, Error, SharedGate, SharedPermit, Store, Terms};
+use admit::scope::{Change, Error, SharedGate, Store, StorePermit, Terms};
 use admit_testkit::{Server, until, within};
 
 use self::Step::{Deploy, Finish, Job, Override, Pause, Reset, Resume};
@@ -130,7 +130,7 @@ struct Trial {
     /// Oldest first. Each knows the settings as they were when it was last used.
     handles: Vec<SharedGate>,
     /// In order of arrival.
-    requests: VecDeque<JoinHandle<Result<SharedPermit, Error>>>,
+    requests: VecDeque<JoinHandle<Result<StorePermit, Error>>>,
     story: String,
 }
 

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use admit::{SharedGate, SharedPermit};
+use admit::{SharedGate, StorePermit};
 use admit_bench::Result;
 use admit_host::HostGate;
 use admit_redis::ClusterGate;
@@ -45,7 +45,7 @@ pub(crate) fn wait_at(place: &str) -> Result {
 pub(crate) struct Processes {
     place: String,
     gate: SharedGate,
-    _held: SharedPermit,
+    _held: StorePermit,
     server: Option<u32>,
     children: Vec<Child>,
     /// The ticket of the waiter that was killed last.

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use admit::scope::{SharedGate, SharedPermit, Terms};
+use admit::scope::{SharedGate, StorePermit, Terms};
 use futures_lite::FutureExt;
 use serde_json::json;
 
@@ -68,7 +68,7 @@ pub(crate) fn hold(scope: &Scope, options: &Request) -> Result {
     held.map(|()| ExitCode::SUCCESS)
 }
 
-fn announce(permit: &SharedPermit) -> io::Result<()> {
+fn announce(permit: &StorePermit) -> io::Result<()> {
     let line = json!({
         "ticket": permit.ticket(), "weight": permit.weight(),
         "slots": permit.slots(), "token": permit.token(),

@@ -10,7 +10,7 @@ mod stop;
 
 use std::{ffi::OsString, process::Command};
 
-use admit::scope::{SharedGate, SharedPermit};
+use admit::scope::{SharedGate, StorePermit};
 use admit_host::HostGate;
 use admit_redis::ClusterGate;
 
@@ -41,7 +41,7 @@ pub(crate) fn ticket_dies_with_process(gate: &SharedGate) -> bool {
 /// Runs `job`, releases the permit, and ends as the job did.
 pub(crate) fn run(
     gate: &SharedGate,
-    permit: SharedPermit,
+    permit: StorePermit,
     job: &[OsString],
     slot_env: &[String],
 ) -> Result {
@@ -72,7 +72,7 @@ pub(crate) fn run(
 fn set_variables(
     command: &mut Command,
     gate: &SharedGate,
-    permit: &SharedPermit,
+    permit: &StorePermit,
     slot_env: &[String],
 ) {
     let slots = Some(permit.slots().join(",")).filter(|slots| !slots.is_empty());

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use admit::scope::{Entry, Failure, SharedGate, SharedPermit};
+use admit::scope::{Entry, Failure, SharedGate, StorePermit};
 
 use crate::exit;
 
@@ -12,7 +12,7 @@ pub(crate) fn check_system() -> exit::Result<()> {
     Err(NEEDS_LINUX.into())
 }
 
-pub(crate) fn run(_: &SharedGate, _: SharedPermit, _: &[OsString], _: &[String]) -> exit::Result {
+pub(crate) fn run(_: &SharedGate, _: StorePermit, _: &[OsString], _: &[String]) -> exit::Result {
     Err(NEEDS_LINUX.into())
 }
 

@@ -7,7 +7,7 @@ pub(crate) mod wait;
 use std::{process::ExitCode, sync::Arc, time::Instant};
 
 use admit::scope::{
-    Change, Detail, Error, FailureKind, KeyBy, Settings, SharedGate, SharedPermit, Status, Store,
+    Change, Detail, Error, FailureKind, KeyBy, Settings, SharedGate, Status, Store, StorePermit,
     Terms, block_on,
 };
 use admit_open::Builder;
@@ -36,7 +36,7 @@ pub(crate) struct Purpose<'a> {
 /// A request that has its permit.
 pub(crate) struct Admitted {
     pub(crate) gate: SharedGate,
-    pub(crate) permit: SharedPermit,
+    pub(crate) permit: StorePermit,
     /// The gate's variable for slots, as it was before the request.
     slot_env: Option<String>,
 }
@@ -64,7 +64,7 @@ pub(crate) fn admit(
     scope: &Scope,
     options: &Request,
     purpose: Purpose<'_>,
-    mut wait: impl FnMut(&SharedGate, Terms) -> Result<Option<SharedPermit>>,
+    mut wait: impl FnMut(&SharedGate, Terms) -> Result<Option<StorePermit>>,
 ) -> Result<std::result::Result<Admitted, ExitCode>> {
     let &Request { ref name, lease, replicas, timeout, .. } = options;
     if scope.redis().is_none() && (lease.is_some() || replicas.is_some()) {

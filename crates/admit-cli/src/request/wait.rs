@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use admit::scope::{Entry, Error, SharedGate, SharedPermit, Status, Store, Terms};
+use admit::scope::{Entry, Error, SharedGate, Status, Store, StorePermit, Terms};
 use futures_lite::FutureExt;
 
 use super::deadlock::{self, Deadlock};
@@ -31,7 +31,7 @@ const TICKETS_PER_INTERVAL: usize = 20;
 const MAX_NAMED: usize = 3;
 
 /// Waits for a permit. A nested request fails if it must end a deadlock.
-pub(crate) async fn acquire(gate: &SharedGate, terms: Terms) -> Result<SharedPermit> {
+pub(crate) async fn acquire(gate: &SharedGate, terms: Terms) -> Result<StorePermit> {
     let Some(parent) = parent_to_watch(&terms) else { return Ok(enter(gate, terms).await?) };
     let (_watching, found) = watch(gate.clone(), parent)?;
     let deadlocked = async {
@@ -50,14 +50,14 @@ pub(crate) async fn acquire(gate: &SharedGate, terms: Terms) -> Result<SharedPer
 }
 
 /// As [`acquire`], for a caller that waits for nothing else.
-pub(crate) fn acquire_blocking(gate: &SharedGate, terms: Terms) -> Result<SharedPermit> {
+pub(crate) fn acquire_blocking(gate: &SharedGate, terms: Terms) -> Result<StorePermit> {
     if parent_to_watch(&terms).is_none() && job::ticket_dies_with_process(gate) {
         return Ok(gate.acquire_blocking(terms)?);
     }
     until_signal(acquire(gate, terms), || flush(gate))?
 }
 
-async fn enter(gate: &SharedGate, terms: Terms) -> std::result::Result<SharedPermit, Error> {
+async fn enter(gate: &SharedGate, terms: Terms) -> std::result::Result<StorePermit, Error> {
     let end = terms.end_of_wait();
     let result = Store::acquire(gate, terms).await;
     // An outage that outlasts the wait may be short. The ticket is withdrawn as a permit is

@@ -9,7 +9,7 @@ use std::{
 };
 
 use admit::{
-    Refusal, SharedGate, SharedPermit, UNLIMITED,
+    Refusal, SharedGate, StorePermit, UNLIMITED,
     scope::{Acquire, Change, Error, Failure, Status, Terms},
 };
 use admit_testkit::{
@@ -21,12 +21,12 @@ use admit_testkit::{
 use crate::{create, in_process::InProcess, memory::MemoryStore};
 
 enum Request {
-    Waiting(Acquire<SharedPermit>),
-    Answered(Result<SharedPermit, Error>),
+    Waiting(Acquire<StorePermit>),
+    Answered(Result<StorePermit, Error>),
 }
 
 impl Request {
-    fn poll(&mut self) -> Option<&Result<SharedPermit, Error>> {
+    fn poll(&mut self) -> Option<&Result<StorePermit, Error>> {
         if let Self::Waiting(future) = self
             && let Poll::Ready(answer) =
                 Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))

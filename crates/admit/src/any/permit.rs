@@ -11,7 +11,7 @@ use std::{
 use super::{BoxFuture, GateId};
 use crate::{
     Attached, Outcome, Permit,
-    scope::{AnyStore, Failure, SharedPermit, Store},
+    scope::{AnyStore, Failure, Store, StorePermit},
 };
 
 /// Units of an [`AnyGate`](crate::AnyGate), which go back when this is dropped.
@@ -48,7 +48,7 @@ struct NodePermit {
 /// What the permit of a [`Node`](super::node::Node) is made of.
 #[derive(Default)]
 pub(super) struct Parts {
-    own: Option<SharedPermit>,
+    own: Option<StorePermit>,
     /// The permits of inner gates, the last one taken first. They are released in that order, so
     /// that whoever gets the first gate's units finds the second's free too.
     inner: Vec<AnyPermit>,
@@ -129,8 +129,7 @@ impl AnyPermit {
         match &self.0 {
             Kind::InProcess(permit) => permit.queued(),
             Kind::Node(_) => {
-                self.own().is_some_and(SharedPermit::queued)
-                    || self.inner().iter().any(Self::queued)
+                self.own().is_some_and(StorePermit::queued) || self.inner().iter().any(Self::queued)
             }
         }
     }
@@ -167,7 +166,7 @@ impl AnyPermit {
     pub fn slots(&self) -> &[String] {
         let mut all = self
             .own()
-            .map(SharedPermit::slots)
+            .map(StorePermit::slots)
             .into_iter()
             .chain(self.inner().iter().map(Self::slots));
         all.find(|slots| !slots.is_empty()).unwrap_or_default()
@@ -176,18 +175,18 @@ impl AnyPermit {
     /// A cluster gate's fencing token, which rises with each admission. If several gates gave one,
     /// it is the last gate's.
     pub fn token(&self) -> Option<u64> {
-        let own = self.own().and_then(SharedPermit::token);
+        let own = self.own().and_then(StorePermit::token);
         own.or_else(|| self.inner().iter().find_map(Self::token))
     }
 
     /// Whether a lease behind this permit has been lost, so that the work must stop.
     pub fn is_lost(&self) -> bool {
-        self.own().is_some_and(SharedPermit::is_lost) || self.inner().iter().any(Self::is_lost)
+        self.own().is_some_and(StorePermit::is_lost) || self.inner().iter().any(Self::is_lost)
     }
 
     /// Why a lease behind this permit was lost, or `None` while none is.
     pub fn lost_cause(&self) -> Option<Failure> {
-        let own = self.own().and_then(SharedPermit::lost_cause);
+        let own = self.own().and_then(StorePermit::lost_cause);
         own.or_else(|| self.inner().iter().find_map(Self::lost_cause))
     }
 
@@ -219,7 +218,7 @@ impl AnyPermit {
     /// Dropping the future changes nothing, and any number may wait.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + Sync + Unpin + use<> {
         let mut leases = Vec::new();
-        self.visit(&mut |permit| leases.extend(permit.own().map(SharedPermit::lost)));
+        self.visit(&mut |permit| leases.extend(permit.own().map(StorePermit::lost)));
         // The mutex is never locked. It only makes the future `Sync`.
         let mut leases = Mutex::new(leases);
         poll_fn(move |cx| {
@@ -248,7 +247,7 @@ impl AnyPermit {
         }
     }
 
-    fn own(&self) -> Option<&SharedPermit> {
+    fn own(&self) -> Option<&StorePermit> {
         let Kind::Node(node) = &self.0 else { return None };
         node.parts.own.as_ref()
     }
@@ -287,8 +286,8 @@ impl fmt::Debug for AnyPermit {
     }
 }
 
-impl From<SharedPermit> for Parts {
-    fn from(permit: SharedPermit) -> Self {
+impl From<StorePermit> for Parts {
+    fn from(permit: StorePermit) -> Self {
         let mut parts = Parts::of([]);
         parts.own = Some(permit);
         parts

@@ -47,13 +47,13 @@ impl AnyStore {
 }
 
 impl Store for AnyStore {
-    type Permit = SharedPermit;
+    type Permit = StorePermit;
 
-    async fn acquire(&self, terms: Terms) -> Result<SharedPermit, Error> {
+    async fn acquire(&self, terms: Terms) -> Result<StorePermit, Error> {
         self.0.acquire(terms).await
     }
 
-    fn acquire_blocking(&self, terms: Terms) -> Result<SharedPermit, Error> {
+    fn acquire_blocking(&self, terms: Terms) -> Result<StorePermit, Error> {
         self.0.acquire_blocking(terms)
     }
 
@@ -107,43 +107,43 @@ impl Store for AnyStore {
         self.0.remove(timeout).await
     }
 
-    fn ticket(permit: &SharedPermit) -> Option<u64> {
+    fn ticket(permit: &StorePermit) -> Option<u64> {
         permit.ticket()
     }
 
-    fn queued(permit: &SharedPermit) -> bool {
+    fn queued(permit: &StorePermit) -> bool {
         permit.queued()
     }
 
-    fn record(permit: &mut SharedPermit, outcome: Outcome) {
+    fn record(permit: &mut StorePermit, outcome: Outcome) {
         permit.permit.record(outcome);
     }
 
-    fn settle(permit: &SharedPermit, unit: &str, cost: u64) {
+    fn settle(permit: &StorePermit, unit: &str, cost: u64) {
         permit.settle(unit, cost);
     }
 
-    fn slots(permit: &SharedPermit) -> &[String] {
+    fn slots(permit: &StorePermit) -> &[String] {
         permit.slots()
     }
 
-    fn token(permit: &SharedPermit) -> Option<u64> {
+    fn token(permit: &StorePermit) -> Option<u64> {
         permit.token()
     }
 
-    fn is_lost(permit: &SharedPermit) -> bool {
+    fn is_lost(permit: &StorePermit) -> bool {
         permit.is_lost()
     }
 
-    fn lost_cause(permit: &SharedPermit) -> Option<Failure> {
+    fn lost_cause(permit: &StorePermit) -> Option<Failure> {
         permit.lost_cause()
     }
 
-    fn lost(permit: &SharedPermit) -> impl Future<Output = ()> + Send + 'static {
+    fn lost(permit: &StorePermit) -> impl Future<Output = ()> + Send + 'static {
         permit.lost()
     }
 
-    async fn release(permit: SharedPermit, timeout: Timeout) -> Result<(), Failure> {
+    async fn release(permit: StorePermit, timeout: Timeout) -> Result<(), Failure> {
         permit.permit.release(timeout).await
     }
 }
@@ -159,13 +159,13 @@ impl fmt::Debug for AnyStore {
 /// On Redis it is a lease, and can be [lost](Self::lost). Code that watches for that works with
 /// every store, because other permits are never lost.
 #[must_use = "dropping a permit releases it at once, so the work runs with no bound"]
-pub struct SharedPermit {
+pub struct StorePermit {
     permit: Box<dyn DynPermit>,
     weight: usize,
     may_block: bool,
 }
 
-impl SharedPermit {
+impl StorePermit {
     /// The units held.
     pub fn weight(&self) -> usize {
         self.weight
@@ -231,9 +231,9 @@ impl SharedPermit {
     }
 }
 
-impl fmt::Debug for SharedPermit {
+impl fmt::Debug for StorePermit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedPermit")
+        f.debug_struct("StorePermit")
             .field("ticket", &self.ticket())
             .field("weight", &self.weight)
             .finish_non_exhaustive()
@@ -242,8 +242,8 @@ impl fmt::Debug for SharedPermit {
 
 /// [`Store`], in a form that allows `dyn`.
 trait DynStore: Any + Send + Sync {
-    fn acquire(&self, terms: Terms) -> BoxFuture<'_, Result<SharedPermit, Error>>;
-    fn acquire_blocking(&self, terms: Terms) -> Result<SharedPermit, Error>;
+    fn acquire(&self, terms: Terms) -> BoxFuture<'_, Result<StorePermit, Error>>;
+    fn acquire_blocking(&self, terms: Terms) -> Result<StorePermit, Error>;
     fn type_name(&self) -> &'static str;
     fn name(&self) -> &str;
     fn id(&self) -> Option<String>;
@@ -283,19 +283,19 @@ struct Erased<S>(S);
 struct ErasedPermit<S: Store>(S::Permit);
 
 impl<S: Store> Erased<S> {
-    fn erase(&self, permit: S::Permit, weight: usize) -> SharedPermit {
+    fn erase(&self, permit: S::Permit, weight: usize) -> StorePermit {
         let permit = Box::new(ErasedPermit::<S>(permit));
-        SharedPermit { permit, weight, may_block: self.0.may_block() }
+        StorePermit { permit, weight, may_block: self.0.may_block() }
     }
 }
 
 impl<S: Store> DynStore for Erased<S> {
-    fn acquire(&self, terms: Terms) -> BoxFuture<'_, Result<SharedPermit, Error>> {
+    fn acquire(&self, terms: Terms) -> BoxFuture<'_, Result<StorePermit, Error>> {
         let weight = terms.weight;
         Box::pin(async move { Ok(self.erase(self.0.acquire(terms).await?, weight)) })
     }
 
-    fn acquire_blocking(&self, terms: Terms) -> Result<SharedPermit, Error> {
+    fn acquire_blocking(&self, terms: Terms) -> Result<StorePermit, Error> {
         let weight = terms.weight;
         Ok(self.erase(self.0.acquire_blocking(terms)?, weight))
     }

@@ -46,7 +46,7 @@ mod text;
 pub(crate) use self::any_store::BoxFuture;
 pub use self::{
     acquire::Acquire,
-    any_store::{AnyStore, SharedGate, SharedPermit},
+    any_store::{AnyStore, SharedGate, StorePermit},
     builder::{List, Open},
     call::{Call, Reply, Timeout},
     drain::{Drain, Drained},

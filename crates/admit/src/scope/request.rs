@@ -15,9 +15,9 @@ use crate::Priority;
 ///
 /// ```
 /// use std::time::Duration;
-/// use admit::scope::{Error, SharedGate, SharedPermit};
+/// use admit::scope::{Error, SharedGate, StorePermit};
 ///
-/// async fn enter(gate: &SharedGate) -> Result<SharedPermit, Error> {
+/// async fn enter(gate: &SharedGate) -> Result<StorePermit, Error> {
 ///     gate.acquire_for("acme").label("nightly").timeout(Duration::from_secs(5)).await
 /// }
 /// ```

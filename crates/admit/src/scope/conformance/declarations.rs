@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::subject::{Scenario, Subject, now, ok, refused, scenarios, wait};
 use crate::{
     Reason,
-    scope::{Cause, Change, Error, SharedPermit, Store, Terms},
+    scope::{Cause, Change, Error, Store, StorePermit, Terms},
 };
 
 pub(super) const SCENARIOS: &[Scenario] = scenarios![
@@ -29,7 +29,7 @@ fn start_with(gate: &Subject, limit: usize) {
     assert_eq!(ok(gate.limit()), limit);
 }
 
-fn now_declaring(gate: &Subject, limit: usize) -> Result<SharedPermit, Error> {
+fn now_declaring(gate: &Subject, limit: usize) -> Result<StorePermit, Error> {
     let declaration = Some(Arc::new(declaration(limit)));
     wait(Store::acquire(&gate.0, Terms { declaration, no_wait: true, ..Terms::default() }))
 }

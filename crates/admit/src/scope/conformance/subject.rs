@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     Reason, Refusal, Stats,
-    scope::{self, Acquire, AnyStore, Call, Deferred, Error, SharedGate, SharedPermit},
+    scope::{self, Acquire, AnyStore, Call, Deferred, Error, SharedGate, StorePermit},
     time::block_on,
 };
 
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(4);
 
 pub(super) type Scenario = (&'static str, fn(&Subject));
 type Request = scope::Request<AnyStore, Deferred>;
-type Answer = Result<SharedPermit, Error>;
+type Answer = Result<StorePermit, Error>;
 
 macro_rules! scenarios {
     ($($name:ident,)*) => { &[$((stringify!($name), $name)),*] };
@@ -42,7 +42,7 @@ impl Subject {
 
     /// Polls a request until the gate has it in the queue.
     #[track_caller]
-    pub(super) fn queue(&self, request: Request) -> Acquire<SharedPermit> {
+    pub(super) fn queue(&self, request: Request) -> Acquire<StorePermit> {
         let (queued, mut waiter) = (ok(self.stats()).queued, request.into_future());
         self.until(|stats| {
             assert!(is_pending(&mut waiter), "the request did not wait");
@@ -105,6 +105,6 @@ pub(super) fn refused(answer: Answer) -> (Reason, bool) {
     (refusal.reason(), refusal.queued())
 }
 
-pub(super) fn is_pending(waiter: &mut Acquire<SharedPermit>) -> bool {
+pub(super) fn is_pending(waiter: &mut Acquire<StorePermit>) -> bool {
     Pin::new(waiter).poll(&mut Context::from_waker(Waker::noop())).is_pending()
 }

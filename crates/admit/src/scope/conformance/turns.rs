@@ -10,7 +10,7 @@ use std::{
 use super::subject::{Scenario, Subject, ok, scenarios, wait};
 use crate::{
     Priority, UNLIMITED,
-    scope::{Acquire, Change, SharedPermit},
+    scope::{Acquire, Change, StorePermit},
 };
 
 pub(super) const SCENARIOS: &[Scenario] = scenarios![
@@ -22,8 +22,8 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios![
 /// Jobs of equal length on a fair gate, which end in the order in which they started.
 struct Jobs<'a> {
     gate: &'a Subject,
-    waiting: Vec<(usize, Acquire<SharedPermit>)>,
-    running: VecDeque<SharedPermit>,
+    waiting: Vec<(usize, Acquire<StorePermit>)>,
+    running: VecDeque<StorePermit>,
 }
 
 impl<'a> Jobs<'a> {
