@@ -19,7 +19,7 @@ pub(super) trait Part: std::fmt::Debug + Send + Sync + 'static {
 #[derive(Clone)]
 pub(super) struct Ask {
     pub(super) terms: Terms,
-    location: &'static Location<'static>,
+    pub(super) location: &'static Location<'static>,
     /// A caller that blocks follows the system's clock, even inside a tokio runtime.
     pub(super) is_blocking: bool,
     /// The metrics that count this request, if it goes to a fallback.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Gate,
-    scope::{AnyStore, Store, Terms},
+    scope::{AnyStore, Store},
 };
 
 /// A gate of any scope: in a process, on a host or across a cluster. Clones share one gate.
@@ -55,7 +55,7 @@ impl AnyGate {
     #[inline(always)]
     #[track_caller]
     pub fn acquire(&self) -> AnyRequest {
-        AnyRequest::new(self.0.clone(), Terms::default())
+        AnyRequest::new(self.0.clone(), None)
     }
 
     /// Starts a request for one unit on behalf of `key`. A gate without keys ignores the key.
@@ -65,7 +65,7 @@ impl AnyGate {
     #[inline]
     #[track_caller]
     pub fn acquire_for(&self, key: impl Into<String>) -> AnyRequest {
-        AnyRequest::new(self.0.clone(), Terms::for_key(key.into()))
+        AnyRequest::new(self.0.clone(), Some(key.into()))
     }
 
     /// Makes a gate whose permit is a permit of this gate and then one of `second`.

@@ -2,13 +2,21 @@
 
 use std::{
     fmt,
+    panic::Location,
     time::{Duration, Instant},
 };
 
-use super::{AnyAcquire, AnyPermit, GateId, ask::Ask, route::Route};
+use super::{
+    AnyAcquire, AnyPermit, GateId,
+    ask::Ask,
+    route::{Route, finish},
+};
 use crate::{
-    Priority,
+    Gate, Key, Priority, Request,
+    rate::Costs,
     scope::{Error, Terms, printable},
+    time::TimeOptions,
+    watch::Origin,
 };
 
 /// A request for an [`AnyPermit`]: options, then `.await` or [`blocking`](Self::blocking).
@@ -26,27 +34,94 @@ use crate::{
 #[must_use = "a request takes no permit until it is awaited or `blocking` is called"]
 pub struct AnyRequest {
     route: Route,
-    ask: Ask,
+    options: Options,
+}
+
+/// An [`Ask`] is too large to stay in registers, so the usual in-process request never makes one.
+#[derive(Debug)]
+struct Options {
+    key: Option<String>,
+    weight: usize,
+    priority: Priority,
+    times: TimeOptions,
+    no_wait: bool,
+    location: &'static Location<'static>,
+    rare: Option<Box<RareOptions>>,
+}
+
+#[derive(Debug, Default)]
+struct RareOptions {
+    label: Option<String>,
+    costs: Costs,
+    held: Option<Box<[GateId]>>,
+}
+
+impl Options {
+    #[inline(always)]
+    fn in_process<K: Key>(&self, gate: Gate<K>, key: K) -> Request<'static, K> {
+        let origin = Origin { location: self.location, label: None };
+        Request::owned(gate.engine, key, self.times, origin)
+            .weight(self.weight)
+            .priority(self.priority)
+    }
+
+    #[inline(always)]
+    fn into_ask(self) -> Ask {
+        let Self { key, weight, priority, times, no_wait, location, rare } = self;
+        let RareOptions { label, costs, held } = rare.map(|rare| *rare).unwrap_or_default();
+        let TimeOptions { timeout, deadline, min_remaining } = times;
+        let terms = Terms {
+            key,
+            weight,
+            priority,
+            label,
+            costs,
+            timeout,
+            deadline,
+            min_remaining,
+            no_wait,
+            ..Terms::default()
+        };
+        Ask { location, held, ..Ask::new(terms) }
+    }
 }
 
 impl AnyRequest {
     #[inline(always)]
     #[track_caller]
-    pub(super) fn new(route: Route, terms: Terms) -> Self {
-        Self { route, ask: Ask::new(terms) }
+    pub(super) fn new(route: Route, key: Option<String>) -> Self {
+        let (priority, times, location) =
+            (Priority::Normal, TimeOptions::default(), Location::caller());
+        Self {
+            route,
+            options: Options {
+                key,
+                weight: 1,
+                priority,
+                times,
+                no_wait: false,
+                location,
+                rare: None,
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn rare(&mut self) -> &mut RareOptions {
+        self.options.rare.get_or_insert_default()
     }
 
     /// The units to take, whole or not at all. The default is 1, and 0 is taken as 1.
     #[inline]
     pub fn weight(mut self, weight: usize) -> Self {
-        self.ask.terms.weight = weight.max(1);
+        self.options.weight = weight.max(1);
         self
     }
 
     /// What the work costs under the name `unit`; see [`Request::cost`](crate::Request::cost).
     /// Every gate that the request passes is told.
     pub fn cost(mut self, unit: impl AsRef<str>, cost: u64) -> Self {
-        self.ask.terms.costs.set(unit.as_ref(), cost);
+        self.rare().costs.set(unit.as_ref(), cost);
         self
     }
 
@@ -54,28 +129,28 @@ impl AnyRequest {
     /// full queue.
     #[inline]
     pub fn priority(mut self, priority: Priority) -> Self {
-        self.ask.terms.priority = priority;
+        self.options.priority = priority;
         self
     }
 
     /// The longest wait; see [`Request::timeout`](crate::Request::timeout).
     #[inline]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.ask.terms.timeout = Some(timeout);
+        self.options.times.timeout = Some(timeout);
         self
     }
 
     /// When the caller's time ends; see [`Request::deadline`](crate::Request::deadline).
     #[inline]
     pub fn deadline(mut self, deadline: impl Into<Instant>) -> Self {
-        self.ask.terms.deadline = Some(deadline.into());
+        self.options.times.deadline = Some(deadline.into());
         self
     }
 
     /// What must be left before the deadline for a permit to be of use.
     #[inline]
     pub fn min_remaining(mut self, min_remaining: Duration) -> Self {
-        self.ask.terms.min_remaining = min_remaining;
+        self.options.times.min_remaining = min_remaining;
         self
     }
 
@@ -89,7 +164,7 @@ impl AnyRequest {
             Route::Node(_) => true,
         };
         if is_wanted {
-            self.ask.terms.label = Some(printable(&label.to_string()));
+            self.rare().label = Some(printable(&label.to_string()));
         }
         self
     }
@@ -100,7 +175,7 @@ impl AnyRequest {
     /// It must still be awaited or blocked on, because a gate outside the process has to be asked.
     #[inline]
     pub fn no_wait(mut self) -> Self {
-        self.ask.terms.no_wait = true;
+        self.options.no_wait = true;
         self
     }
 
@@ -108,7 +183,9 @@ impl AnyRequest {
     /// how a request that passes two layers of one gate counts once.
     #[inline]
     pub fn except_at(mut self, held: Option<Vec<GateId>>) -> Self {
-        self.ask.held = held.map(Vec::into_boxed_slice);
+        if let Some(held) = held {
+            self.rare().held = Some(held.into());
+        }
         self
     }
 
@@ -121,7 +198,17 @@ impl AnyRequest {
     /// A refusal, or a failure of a gate outside the process.
     #[inline(always)]
     pub fn blocking(self) -> Result<AnyPermit, Error> {
-        self.route.block(self.ask)
+        let Self { route, mut options } = self;
+        match route {
+            Route::Plain(gate) if options.rare.is_none() => {
+                finish(options.in_process(gate, ()), options.no_wait)
+            }
+            Route::Keyed(gate) if options.rare.is_none() => {
+                let key = options.key.take().unwrap_or_default();
+                finish(options.in_process(gate, key), options.no_wait)
+            }
+            route => route.block(options.into_ask()),
+        }
     }
 }
 
@@ -131,12 +218,22 @@ impl IntoFuture for AnyRequest {
 
     #[inline(always)]
     fn into_future(self) -> AnyAcquire {
-        self.route.start(self.ask)
+        let Self { route, mut options } = self;
+        match route {
+            Route::Plain(gate) if options.rare.is_none() => {
+                AnyAcquire::plain(options.in_process(gate, ()), false, options.no_wait)
+            }
+            Route::Keyed(gate) if options.rare.is_none() => {
+                let key = options.key.take().unwrap_or_default();
+                AnyAcquire::keyed(options.in_process(gate, key), false, options.no_wait)
+            }
+            route => route.start(options.into_ask()),
+        }
     }
 }
 
 impl fmt::Debug for AnyRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("AnyRequest").field(&self.ask.terms).finish()
+        f.debug_tuple("AnyRequest").field(&self.options).finish()
     }
 }

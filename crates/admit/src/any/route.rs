@@ -18,8 +18,13 @@ pub(super) enum Route {
     Node(Arc<Node<Route>>),
 }
 
+#[inline(always)]
+pub(super) fn finish<K: Key>(request: Request<'static, K>, no_wait: bool) -> Answer {
+    Ok(if no_wait { request.now() } else { request.blocking() }?.into())
+}
+
 impl Route {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn start(self, mut ask: Ask) -> AnyAcquire {
         let (is_blocking, no_wait) = (ask.is_blocking, ask.terms.no_wait);
         if ask.held.as_ref().is_some_and(|held| held.contains(&self.id())) {
@@ -36,12 +41,8 @@ impl Route {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn block(self, mut ask: Ask) -> Answer {
-        #[inline(always)]
-        fn finish<K: Key>(request: Request<'static, K>, no_wait: bool) -> Answer {
-            Ok(if no_wait { request.now() } else { request.blocking() }?.into())
-        }
         let no_wait = ask.terms.no_wait;
         match self {
             Self::Plain(gate) => finish(ask.in_process(gate, ()), no_wait),

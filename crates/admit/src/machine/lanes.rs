@@ -50,7 +50,7 @@ impl Lanes {
     /// The waiter that gets the next grant.
     #[inline(never)]
     pub(super) fn front(&self, waiters: &Rings) -> Option<WaiterId> {
-        let &(_, leader) = self.to_serve.first()?;
+        let leader = self.to_serve.first()?.waiter()?;
         let pinned = self.pinned.filter(|&id| {
             let head =
                 waiters[id].lane.and_then(|lane| self.all[lane].ready_head(waiters, self.per_key));
@@ -62,7 +62,7 @@ impl Lanes {
     /// The waiter that overtakes `leader` by its key's share, if one does.
     #[inline(always)]
     fn challenger(&self, waiters: &Rings, leader: WaiterId) -> Option<WaiterId> {
-        let &(_, id) = self.challengers.first().filter(|_| !self.by_turn)?;
+        let id = self.challengers.first().filter(|_| !self.by_turn)?.waiter()?;
         let offer = |id: WaiterId| Some(self.all[waiters[id].lane?].offer?.0);
         offer(id)?.overtakes(&offer(leader)?).then_some(id)
     }
@@ -151,8 +151,10 @@ impl Lanes {
     /// Sorts the lanes again if the order changes. Scarcity lasts a period, so that is rare.
     pub(super) fn rank_by_turn(&mut self, waiters: &Rings, by_turn: bool) {
         if std::mem::replace(&mut self.by_turn, by_turn) != by_turn {
-            let offers =
-                self.to_serve.iter().filter_map(|&(_, id)| self.all[waiters[id].lane?].offer);
+            let offers = self
+                .to_serve
+                .iter()
+                .filter_map(|rank| self.all[waiters[rank.waiter()?].lane?].offer);
             self.to_serve = offers.map(|(offer, id)| serve_rank(offer, id, by_turn)).collect();
         }
     }
@@ -172,13 +174,13 @@ impl Lanes {
             if let Some((old, waiter)) = std::mem::replace(&mut lane.offer, offer) {
                 self.to_serve.remove(&serve_rank(old, waiter, self.by_turn));
                 if old.share > 1 {
-                    self.challengers.remove(&(old.rank_after(), waiter));
+                    self.challengers.remove(&ServeRank::new(old.rank_after(), waiter));
                 }
             }
             if let Some((new, waiter)) = offer {
                 self.to_serve.insert(serve_rank(new, waiter, self.by_turn));
                 if new.share > 1 {
-                    self.challengers.insert((new.rank_after(), waiter));
+                    self.challengers.insert(ServeRank::new(new.rank_after(), waiter));
                 }
             }
         }
@@ -191,7 +193,7 @@ impl Lanes {
 
 #[inline(always)]
 pub(super) fn serve_rank(offer: Offer, waiter: WaiterId, by_turn: bool) -> ServeRank {
-    (if by_turn { offer.rank_by_turn() } else { offer.rank() }, waiter)
+    ServeRank::new(if by_turn { offer.rank_by_turn() } else { offer.rank() }, waiter)
 }
 
 fn rerank<R: Copy + Ord>(index: &mut BTreeSet<R>, filed: &mut Option<R>, rank: Option<R>) {
