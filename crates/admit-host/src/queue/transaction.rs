@@ -283,7 +283,7 @@ impl<'a> Transaction<'a> {
                 let _ = dir.unlink(name);
             }
         };
-        dir.create_file(&note, &Note::text_for(terms)).inspect_err(|error| undo(&note, error))?;
+        dir.create_file(&note, Note::text_for(terms)).inspect_err(|error| undo(&note, error))?;
         dir.create_pipe(&pipe).inspect_err(|error| {
             undo(&pipe, error);
             let _ = dir.unlink(&note);
