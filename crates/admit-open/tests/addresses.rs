@@ -16,7 +16,8 @@ fn a_gate_works_alike_at_every_kind_of_address() {
             assert_eq!((permit.weight(), permit.slots().join(",")), (2, "a,b".into()));
 
             let other = builder("g").limit(9).open(&address).blocking().unwrap();
-            assert!(other.warning().unwrap().contains("stored limit of 2"));
+            let why = "limit is 2 and not the declared 9, since the gate has no more slots";
+            assert!(other.warning().unwrap().contains(why), "{:?}", other.warning());
             assert_eq!(Some(other.holders().await.unwrap()[0].ticket), permit.ticket());
             let refused = AnyGate::from(other.clone()).acquire().no_wait().await.unwrap_err();
             assert_eq!(refused.refusal().unwrap().reason(), Reason::Full);
