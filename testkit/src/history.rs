@@ -65,7 +65,7 @@ pub fn check(subject: &mut impl Subject, seed: u64, steps: usize, plain_steps: u
         let is_plain = step < plain_steps;
         history.has_rates = seed % 2 == 1 && !is_plain;
         match rng.u8(..100) {
-            95.. if history.has_rates => history.change(history.random_rates(&mut rng, step)),
+            95.. if history.has_rates => history.change(history.random_rates(&mut rng)),
             choice if choice == 0 || (history.settings.closed && choice < 40) => {
                 history
                     .change(Change { closed: Some(!history.settings.closed), ..Change::default() });
@@ -177,18 +177,9 @@ impl<'a, S: Subject> History<'a, S> {
     }
 
     /// Rates that have a little room left, so that they soon bind.
-    ///
-    /// Whether a rate that is removed and added again has forgotten its charges is not specified, so
-    /// each new rate has a period that no earlier one had.
-    fn random_rates(&self, rng: &mut Rng, step: usize) -> Change {
+    fn random_rates(&self, rng: &mut Rng) -> Change {
         let daily = |amount, unit: Option<&str>, is_per_key| {
-            let same = self
-                .settings
-                .rates
-                .iter()
-                .find(|rate| (rate.unit(), rate.is_per_key()) == (unit, is_per_key));
-            let new = Duration::from_secs(86_400) + Duration::from_millis(step as u64);
-            let rate = Rate::new(amount, same.map_or(new, Rate::period));
+            let rate = Rate::new(amount, Duration::from_secs(86_400));
             unit.into_iter().fold(if is_per_key { rate.per_key() } else { rate }, Rate::of)
         };
         let used = self.spent.gate.0.first().map_or(0, |window| window.total);

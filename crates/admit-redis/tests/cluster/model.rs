@@ -59,7 +59,8 @@ fn random_histories_give_the_grants_and_refusals_of_the_reference_policy() {
             1000,
             if seed < 4 { 600 } else { 100 },
         );
-        until(|| is_empty(&server));
+        // What a key has spent outlives its requests. The history has three keys.
+        until(|| (0..=3 * usize::from(seed % 2 == 1)).any(|keys| has_only_budgets(&server, keys)));
         assert_eq!(server.ask::<String>("HGET admit:{g}:gate out"), "");
     }
 }

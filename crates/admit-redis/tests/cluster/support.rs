@@ -86,6 +86,11 @@ pub(crate) const NEVER: u64 = 1 << 52;
 
 /// Whether the gate `g` has its six keys, and they have nothing but their empty members.
 pub(crate) fn is_empty(server: &Server) -> bool {
+    has_only_budgets(server, 0)
+}
+
+/// The same, apart from the budgets of so many keys, each of which is listed in the index.
+pub(crate) fn has_only_budgets(server: &Server, budgets: usize) -> bool {
     let size = |(command, key)| server.ask::<usize>(&format!("{command} admit:{{g}}:{key}"));
     let keys = [
         ("HLEN", "tickets"),
@@ -94,7 +99,7 @@ pub(crate) fn is_empty(server: &Server) -> bool {
         ("ZCARD", "leases"),
         ("ZCARD", "index"),
     ];
-    keys.map(size) == [1; 5] && server.ask::<usize>("DBSIZE") == 6
+    keys.map(size) == [1, 1, 1 + budgets, 1, 1 + budgets] && server.ask::<usize>("DBSIZE") == 6
 }
 
 /// Whether all that is left of the gate `g` is the mark of its removal, which will expire.
