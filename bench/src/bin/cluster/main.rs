@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use admit::Rate;
 use admit_bench::{
     Result, median, pairs_out_of_order,
     table::{Row, report},
@@ -128,9 +129,10 @@ async fn flat_out(server: &Server, url: &str, place: &str, handles: usize, tasks
 
 /// Queues 100,000 waiters, grants them while they cannot collect, shrinks the limit, reads the
 /// status and closes the gate. Returns the longest call in the server's slow log.
-fn longest_call() -> Result<Duration> {
+fn longest_call(rate: Option<Rate>) -> Result<Duration> {
     let server = Server::with("slowlog-log-slower-than 1000\nslowlog-max-len 100000");
     let builder = ClusterGate::builder("long").limit(0).lease(Duration::from_secs(3600));
+    let builder = rate.into_iter().fold(builder, |builder, rate| builder.rate(rate));
     let (proxy, gate) = (Proxy::new(&server), builder.clone().connect(server.url()).blocking()?);
     let absent = builder.connect(proxy.url()).blocking()?;
     let mut waiters = Vec::from_iter((0..100_000).map(|_| absent.acquire().into_future()));
@@ -183,8 +185,9 @@ fn main() -> Result {
         one.block_on(flat_out(&server, &far.url(), ", 20 ms away", 1, tasks))?;
     }
     println!(
-        "\nThe longest script call around 100,000 uncollected grants: {:.1?}.",
-        longest_call()?
+        "\nThe longest script call around 100,000 uncollected grants: {:.1?}, and {:.1?} with a rate.",
+        longest_call(None)?,
+        longest_call(Some(Rate::new(1_000_000, Duration::from_secs(60))))?
     );
     println!();
 
