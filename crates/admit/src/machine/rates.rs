@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Rate, RateUsage, Reason, Refusal,
-    rate::{Amounts, Costs, Receipt, Shortage, Spender},
+    rate::{Amounts, Costs, MAX_RATES, Receipt, Shortage, Spender},
 };
 
 impl Machine {
@@ -83,7 +83,7 @@ impl Machine {
             && self.queue.fits(lane, weight);
         let budgets = self.queue.budgets.as_mut().filter(|all| is_usual && !all.counts_costs)?;
         budgets.set_time(now);
-        let amounts = &Amounts([1; _]);
+        let amounts = &Amounts([1; MAX_RATES]);
         if budgets.is_due_to_forget()
             || budgets.gate_shortage(amounts).is_some()
             || self.queue.key_shortage_of(lane, amounts).is_some()
