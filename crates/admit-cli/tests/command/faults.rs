@@ -100,11 +100,12 @@ fn a_timed_pause_ends_on_time_although_the_first_waiters_are_killed_or_stopped()
     let site = Site::new();
     let gate = site.gate(9);
     let holder = gate.acquire().weight(9).now().unwrap();
-    let mut waiters = [(); 7].map(|()| site.queue("g", "true"));
+    let mut killed = [(); 4].map(|()| site.queue("g", "true"));
+    // The pause may end before the waiter is stopped, so its job must not exit.
+    let [stopped, _next, mut last] = ["cat", "true", "true"].map(|job| site.queue("g", job));
     gate.pause_for(Duration::from_secs(1)).unwrap();
     drop(holder);
-    let [killed @ .., stopped, _, last] = &mut waiters;
-    for waiter in killed {
+    for waiter in &mut killed {
         waiter.kill_wrapper();
     }
     // A glance takes no lock and wakes nobody.
