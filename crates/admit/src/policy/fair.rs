@@ -28,7 +28,7 @@ pub struct Turns {
 
 impl Turns {
     /// It is a multiple of every share up to 12, and within 2% of a multiple of any other.
-    pub const ROUND: u64 = 55_440;
+    const ROUND: u64 = 55_440;
 
     /// The turn of a key that begins to wait at `priority`. `round` is [`Budget::round`] for its
     /// waiter.

@@ -7,10 +7,13 @@ mod decide;
 mod fair;
 mod rules;
 
-pub(crate) use self::fair::{Offer, stays_in_front};
 pub use self::{
     decide::{Decision, Standing, decide, shed},
     fair::{Turn, Turns},
-    rules::{Rules, Spent, Ticket, exceeds},
+    rules::{Rules, Spent, Ticket},
+};
+pub(crate) use self::{
+    fair::{Offer, stays_in_front},
+    rules::exceeds,
 };
 pub use crate::vocabulary::MAX_SHARE;

@@ -55,7 +55,7 @@ pub struct Ticket<K> {
 
 /// Whether `weight` could never fit under `bound`. Zero stops everyone, and says nothing of size.
 #[inline]
-pub fn exceeds(weight: usize, bound: usize) -> bool {
+pub(crate) fn exceeds(weight: usize, bound: usize) -> bool {
     bound != 0 && weight > bound
 }
 
