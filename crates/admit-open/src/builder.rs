@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use admit::scope::{Call, Change, SharedGate};
+use admit::scope::{Call, Change, Failure, SharedGate};
 
 use crate::{Address, host, redis};
 
@@ -37,6 +37,18 @@ pub fn names(address: &Address) -> Call<Vec<String>> {
     }
 }
 
+/// Gives up every permit and every place in a queue that this process has on Redis, as it ends.
+///
+/// The permits count as lost, the waiters fail, and so does any later use of the handles on Redis
+/// that exist now. It blocks until the servers have been told, also of the releases of handles that
+/// are gone: for up to 250 ms in all, or longer with [`replicas`](Builder::replicas).
+///
+/// It starts no thread, and in a child of `fork` it leaves alone what the parent has. A host gate
+/// needs no such call, since its permits end with their process.
+pub fn release_all() {
+    redis::release_all();
+}
+
 impl Builder {
     admit::settings_methods!(asked);
 
@@ -58,6 +70,14 @@ impl Builder {
         self
     }
 
+    /// On Redis, whether dropping the last handle blocks for up to 250 ms while releases are still
+    /// being sent. The default is `true`. With `false` they are sent in the background, so call
+    /// [`release_all`] before the process ends.
+    pub fn wait_on_drop(mut self, wait: bool) -> Self {
+        self.redis.wait_on_drop = Some(wait);
+        self
+    }
+
     /// Finds or creates the gate at an [`Address`] that is given as text.
     ///
     /// # Errors
@@ -75,9 +95,27 @@ impl Builder {
     pub fn open_at(self, address: Address) -> Call<SharedGate> {
         let Self { name, asked, redis } = self;
         match address {
-            Address::Host => host::open(name, asked, None),
-            Address::Directory(dir) => host::open(name, asked, Some(dir)),
+            Address::Host => Call::new(async |_| host::build(name, asked, None)),
+            Address::Directory(dir) => Call::new(async |_| host::build(name, asked, Some(dir))),
             Address::Redis(url) => redis::open(name, asked, url, redis),
+        }
+    }
+
+    /// Makes a handle without contacting a server, so that a service can start while Redis is down.
+    ///
+    /// On Redis, the first request or call connects, and finds or creates the gate. A host gate is
+    /// found or created at once.
+    ///
+    /// # Errors
+    ///
+    /// If the address, the name or a setting is not allowed, or a host gate cannot be
+    /// [opened](Self::open).
+    pub fn open_lazy(self, address: Address) -> Result<SharedGate, Failure> {
+        let Self { name, asked, redis } = self;
+        match address {
+            Address::Host => host::build(name, asked, None),
+            Address::Directory(dir) => host::build(name, asked, Some(dir)),
+            Address::Redis(url) => redis::open_lazy(name, asked, url, redis),
         }
     }
 }

@@ -36,5 +36,5 @@ pub use admit::scope::{Call, Error, Failure, FailureKind, SharedGate, Status, St
 
 pub use self::{
     address::Address,
-    builder::{Builder, builder, names},
+    builder::{Builder, builder, names, release_all},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-pub(crate) use store::{names, open};
+pub(crate) use store::{names, open, open_lazy, release_all};
 
 /// What only a gate on Redis needs to be told.
 #[derive(Clone, Copy, Debug, Default)]
@@ -10,21 +10,18 @@ pub(crate) struct Options {
     pub(crate) lease: Option<Duration>,
     pub(crate) response_timeout: Option<Duration>,
     pub(crate) replicas: usize,
+    pub(crate) wait_on_drop: Option<bool>,
 }
 
 #[cfg(feature = "redis")]
 mod store {
-    use admit::scope::{Call, Change, SharedGate};
-    use admit_redis::ClusterGate;
+    use admit::scope::{Call, Change, Failure, SharedGate};
+    pub(crate) use admit_redis::release_all;
+    use admit_redis::{Builder, ClusterGate};
 
     use super::Options;
 
-    pub(crate) fn open(
-        name: String,
-        asked: Change,
-        url: String,
-        options: Options,
-    ) -> Call<SharedGate> {
+    fn builder(name: String, asked: Change, options: Options) -> Builder {
         let mut builder = ClusterGate::builder(name).settings(asked).replicas(options.replicas);
         if let Some(lease) = options.lease {
             builder = builder.lease(lease);
@@ -32,7 +29,29 @@ mod store {
         if let Some(timeout) = options.response_timeout {
             builder = builder.response_timeout(timeout);
         }
+        if let Some(wait) = options.wait_on_drop {
+            builder = builder.wait_on_drop(wait);
+        }
+        builder
+    }
+
+    pub(crate) fn open(
+        name: String,
+        asked: Change,
+        url: String,
+        options: Options,
+    ) -> Call<SharedGate> {
+        let builder = builder(name, asked, options);
         Call::new(async |timeout| builder.connect(url).within(timeout).await.map(SharedGate::new))
+    }
+
+    pub(crate) fn open_lazy(
+        name: String,
+        asked: Change,
+        url: String,
+        options: Options,
+    ) -> Result<SharedGate, Failure> {
+        builder(name, asked, options).connect_lazy(url).map(SharedGate::new)
     }
 
     pub(crate) fn names(url: &str) -> Call<Vec<String>> {
@@ -44,16 +63,27 @@ mod store {
 mod store {
     use admit::scope::{Call, Change, Failure, FailureKind, SharedGate};
 
-    fn missing<T: Send + 'static>() -> Call<T> {
+    fn missing() -> Failure {
         let message = "a gate on Redis needs the feature `redis` of admit-open; turn it on";
-        Call::new(async move |_| Err(Failure::new(FailureKind::Unsupported, message)))
+        Failure::new(FailureKind::Unsupported, message)
     }
 
     pub(crate) fn open(_: String, _: Change, _: String, _: super::Options) -> Call<SharedGate> {
-        missing()
+        Call::new(async |_| Err(missing()))
     }
 
+    pub(crate) fn open_lazy(
+        _: String,
+        _: Change,
+        _: String,
+        _: super::Options,
+    ) -> Result<SharedGate, Failure> {
+        Err(missing())
+    }
+
+    pub(crate) fn release_all() {}
+
     pub(crate) fn names(_: &str) -> Call<Vec<String>> {
-        missing()
+        Call::new(async |_| Err(missing()))
     }
 }

@@ -37,6 +37,7 @@ pub struct Builder {
     lease: Duration,
     response_timeout: Duration,
     replicas: usize,
+    waits_on_drop: bool,
     credentials: Option<Credentials>,
 }
 
@@ -51,6 +52,7 @@ impl Open for ClusterStore {
             lease,
             response_timeout,
             replicas: 0,
+            waits_on_drop: true,
             credentials: None,
         }
     }
@@ -82,6 +84,16 @@ impl Builder {
     /// unavailable.
     pub fn replicas(self, replicas: usize) -> Self {
         Self { replicas, ..self }
+    }
+
+    /// Whether dropping the last handle, permits included, blocks while releases are still being
+    /// sent. The default is `true`.
+    ///
+    /// With `false`, a drop never blocks, and the background thread goes on sending. Call
+    /// [`release_all`](crate::release_all) before the process ends, or else its last permits may
+    /// count until their leases run out.
+    pub fn wait_on_drop(self, wait: bool) -> Self {
+        Self { waits_on_drop: wait, ..self }
     }
 
     /// Has `callback` supply the user and the password for each new connection, in place of the
@@ -172,7 +184,7 @@ impl Builder {
     }
 
     fn config(self, address: &Address) -> Result<Config, Failure> {
-        let Self { name, asked, lease, response_timeout, replicas, .. } = self;
+        let Self { name, asked, lease, response_timeout, replicas, waits_on_drop, .. } = self;
         check_name(&name)?;
         for (what, time) in [("lease", lease), ("response timeout", response_timeout)] {
             if !TIMES.contains(&time) {
@@ -200,6 +212,7 @@ impl Builder {
             response_timeout,
             recovery: if address.waits_for_recovery { RECOVERY } else { Duration::ZERO },
             replicas,
+            waits_on_drop,
             asked,
             learnt: Learnt::default(),
         })

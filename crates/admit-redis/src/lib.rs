@@ -82,8 +82,8 @@ pub use admit::scope::{Call, Drain, Drained, Entry, Error, Failure, FailureKind,
 pub use admit::{KeySettings, Priority, Reason, Refusal, Stats, UNLIMITED};
 
 pub use self::{
-    builder::Builder, permit::Permit, session::MAX_TICKETS, store::ClusterStore,
-    url::without_passwords,
+    builder::Builder, driver::release_all, permit::Permit, session::MAX_TICKETS,
+    store::ClusterStore, url::without_passwords,
 };
 
 /// Bounds how many units of work run at once, among all the processes that use its name on a
@@ -95,6 +95,7 @@ pub use self::{
 ///
 /// Dropping the last clone, permits included, blocks while releases are still being sent: for up to
 /// 250 ms, or with [`replicas`](Builder::replicas) for up to half of the response timeout more.
+/// [`wait_on_drop`](Builder::wait_on_drop) turns that off.
 ///
 /// ```
 /// # let server = admit_testkit::Server::start();

@@ -2,12 +2,10 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc,
     },
     thread::{self, ThreadId},
-    time::Duration,
 };
 
 use admit::scope::{Failure, FailureKind, Timeout};
@@ -17,15 +15,13 @@ use super::{
     connector::Connector,
     runtime,
     task::{self, Driver},
+    tasks::{self, Listed},
 };
 use crate::{
     server::{Credentials, Fetcher},
     session::{Config, Exchange, Message, Session},
     url::Address,
 };
-
-/// How long the last handle waits for its releases to be sent, since the process may be exiting.
-const FLUSH_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// What gates, requests and permits share. The task ends after the last of them.
 pub(crate) struct Handle {
@@ -36,8 +32,7 @@ pub(crate) struct Handle {
     thread: ThreadId,
     /// The process that has the thread. A child of `fork` has a copy of the handle, but no thread.
     pid: u32,
-    /// Disconnects when the task ends.
-    ended: Mutex<mpsc::Receiver<()>>,
+    task_id: u64,
 }
 
 impl Handle {
@@ -50,26 +45,22 @@ impl Handle {
         let connector = Connector::new(Arc::clone(&config), address, credentials.map(Fetcher::new));
         let driver =
             Arc::new(Mutex::new(Some(Driver::new(Session::new(Arc::clone(&config)), messages))));
-        let (runtime::Runtime { handle, thread, pid }, (running, ended)) =
-            (runtime::shared()?, mpsc::channel());
-        let task = task::run(Arc::clone(&driver), connector);
+        let runtime::Runtime { handle, thread } = runtime::shared()?;
+        let listed = Listed::new(&config, inbox.clone());
+        let (task_id, task) = (listed.id, task::run(Arc::clone(&driver), connector));
         handle.spawn(async move {
-            let _running = running;
+            let _listed = listed;
             task.await;
         });
-        Ok(Arc::new(Self {
-            config,
-            driver,
-            inbox,
-            serial: AtomicU64::new(0),
-            thread,
-            pid,
-            ended: Mutex::new(ended),
-        }))
+        let (serial, pid) = (AtomicU64::new(0), std::process::id());
+        Ok(Arc::new(Self { config, driver, inbox, serial, thread, pid, task_id }))
     }
 
     /// Returns its serial number.
     pub(crate) fn open(&self, exchange: Exchange, timeout: Timeout) -> Result<u64, Failure> {
+        if self.config.is_released() {
+            return Err(self.config.released());
+        }
         // Relaxed: it only has to be unique.
         let serial = self.serial.fetch_add(1, Relaxed);
         self.send(Message::Open(serial, exchange, timeout)).map(|()| serial)
@@ -115,15 +106,8 @@ impl Drop for Handle {
         }
         let _ = self.inbox.send(Message::Stop);
         // A waker may drop a future on the very thread that woke it.
-        if thread::current().id() != self.thread {
-            // A release may be stuck behind a wait for replicas, and would leave a holder behind.
-            let for_replicas = if self.config.replicas > 0 {
-                self.config.reply_timeout(true)
-            } else {
-                Duration::ZERO
-            };
-            let ended = self.ended.get_mut().unwrap_or_else(PoisonError::into_inner);
-            let _ = ended.recv_timeout(FLUSH_TIMEOUT + for_replicas);
+        if self.config.waits_on_drop && thread::current().id() != self.thread {
+            tasks::wait_for(self.task_id, &self.config);
         }
     }
 }

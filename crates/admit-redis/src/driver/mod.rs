@@ -2,8 +2,11 @@
 
 mod connection;
 mod connector;
+mod fork;
 mod handle;
 pub(crate) mod runtime;
 mod task;
+mod tasks;
 
 pub(crate) use self::handle::{Handle, gone};
+pub use self::tasks::release_all;

@@ -8,6 +8,7 @@ use std::{
     thread::{self, ThreadId},
 };
 
+use super::fork::PerProcess;
 use tokio::runtime::{Builder, Handle};
 
 use crate::{Failure, FailureKind};
@@ -19,15 +20,14 @@ const LOOKUP_THREADS: usize = 4;
 pub(crate) struct Runtime {
     pub(crate) handle: Handle,
     pub(crate) thread: ThreadId,
-    /// The process that has the thread. A child of `fork` starts its own.
-    pub(crate) pid: u32,
 }
 
-/// Starts the thread on first use. It runs until the process ends.
+/// Starts the thread on first use. It runs until the process ends. A child of `fork` starts
+/// its own.
 pub(crate) fn shared() -> Result<Runtime, Failure> {
-    static SHARED: Mutex<Option<Runtime>> = Mutex::new(None);
-    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(runtime) = shared.as_ref().filter(|runtime| runtime.pid == std::process::id()) {
+    static SHARED: PerProcess<Mutex<Option<Runtime>>> = PerProcess::new();
+    let mut shared = SHARED.get().lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(runtime) = shared.as_ref() {
         return Ok(runtime.clone());
     }
     let runtime = start().map_err(|error| {
@@ -60,5 +60,5 @@ fn start() -> io::Result<Runtime> {
         }
     })?;
     let handle = handle.recv().map_err(io::Error::other)??;
-    Ok(Runtime { handle, thread: thread.thread().id(), pid: std::process::id() })
+    Ok(Runtime { handle, thread: thread.thread().id() })
 }

@@ -1,7 +1,10 @@
 //! What a handle was built with, and what it has learnt of its gate.
 
 use std::{
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::{
+        Mutex, OnceLock, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -34,6 +37,7 @@ pub(crate) struct Config {
     /// [`RECOVERY`], or zero if the URL turns that wait off.
     pub(crate) recovery: Duration,
     pub(crate) replicas: usize,
+    pub(crate) waits_on_drop: bool,
     /// The settings that the builder gave.
     pub(crate) asked: Change,
     pub(crate) learnt: Learnt,
@@ -47,6 +51,9 @@ pub(crate) struct Learnt {
     pub(crate) settings_warning: OnceLock<Option<String>>,
     /// The newest settings that a reply has had.
     stored: Mutex<Option<Stored>>,
+    /// Whether `release_all` has ended the handle. Relaxed: only the session's own view must be
+    /// exact, and the driver's lock orders that.
+    is_released: AtomicBool,
 }
 
 impl Config {
@@ -91,6 +98,24 @@ impl Config {
             self.name
         );
         Failure::new(FailureKind::Evicted, message)
+    }
+
+    /// It is no outage, so that no fallback starts work in a process that is ending.
+    pub(crate) fn released(&self) -> Failure {
+        let message = format!(
+            "this process has called `release_all`, which ended its handle to the gate {:?}; \
+             connect again",
+            self.name
+        );
+        Failure::new(FailureKind::Unavailable, message).with_outage(false)
+    }
+
+    pub(crate) fn is_released(&self) -> bool {
+        self.learnt.is_released.load(Relaxed)
+    }
+
+    pub(super) fn note_released(&self) {
+        self.learnt.is_released.store(true, Relaxed);
     }
 
     pub(crate) fn renewal_too_late(&self) -> Failure {

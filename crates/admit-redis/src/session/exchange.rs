@@ -100,7 +100,7 @@ impl Times {
 }
 
 impl Exchange {
-    fn leaving(ending: Ending) -> Option<Self> {
+    pub(super) fn leaving(ending: Ending) -> Option<Self> {
         Some(Self::Leaving { ending, caller: None })
     }
 

@@ -53,6 +53,8 @@ pub(crate) enum Message {
     Exceeded(Option<String>, String, u64),
     /// The last handle is gone.
     Stop,
+    /// The process is ending, whatever handles and permits are left.
+    ReleaseAll,
 }
 
 struct ExchangeState {
@@ -151,6 +153,9 @@ impl Session {
 
     pub(crate) fn receive(&mut self, message: Message, now: Instant) {
         match message {
+            Message::Open(_, exchange, _) if self.config.is_released() => {
+                exchange.failed(&self.config.released());
+            }
             Message::Open(_, Exchange::Asking(asking), _)
                 if self.exchanges.len() >= MAX_TICKETS =>
             {
@@ -185,6 +190,25 @@ impl Session {
                 self.spending.charge(key.as_deref(), Some(&unit), cost)
             }
             Message::Stop => self.stopping = true,
+            Message::ReleaseAll => self.release_all(now),
+        }
+    }
+
+    /// Calls that are under way go on, since they may settle a cost.
+    fn release_all(&mut self, now: Instant) {
+        self.stopping = true;
+        self.config.note_released();
+        let failure = self.config.released();
+        for serial in Vec::from_iter(self.exchanges.keys().copied()) {
+            self.update(serial, now, |exchange| match exchange {
+                Exchange::Asking(_) => exchange.failed(&failure),
+                Exchange::Holding { keeper, .. } => {
+                    keeper.lose(failure.clone());
+                    Exchange::leaving(Ending::Released)
+                }
+                Exchange::Lost => Exchange::leaving(Ending::Released),
+                Exchange::Leaving { .. } | Exchange::Calling { .. } => Some(exchange),
+            });
         }
     }
 

@@ -37,6 +37,7 @@ impl Client {
             response_timeout: 3 * SECOND,
             recovery: SECOND,
             replicas: 0,
+            waits_on_drop: true,
             asked: Default::default(),
             learnt: Default::default(),
         };
