@@ -7,20 +7,28 @@
 //! `gateway.rs` is the part to copy. The vendor is a mock on loopback, whose minute lasts 6 s. One
 //! tenant asks for three times what the vendor allows, and three are quiet. Each replica has a port
 //! and a connection of its own, as it would in a process of its own.
+//!
+//! With `--vendor MILLISECONDS` in place of the address, only the vendor runs, so that you can try
+//! another client on it. Its minute lasts that long. It prints its URL, and ends with its input.
 
 mod gateway;
 mod traffic;
 mod vendor;
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use traffic::Tenant;
 use vendor::{Limits, Result, Vendor};
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
     let address =
-        std::env::args().nth(1).ok_or("give the gate's address, such as redis://127.0.0.1:6379")?;
+        arguments.next().ok_or("give the gate's address, such as redis://127.0.0.1:6379")?;
+    if address == "--vendor" {
+        let minute = arguments.next().ok_or("give the length of a minute in milliseconds")?;
+        return run_vendor_alone(Duration::from_millis(minute.parse()?)).await;
+    }
     let limits = Limits::per(Duration::from_secs(6));
     let vendor = Vendor::start(limits).await?;
     let replicas =
@@ -29,6 +37,14 @@ async fn main() -> Result<()> {
     for served in traffic::run(&replicas, &tenants, 4 * limits.period).await {
         println!("{served}");
     }
+    println!("{}", vendor.report());
+    Ok(())
+}
+
+async fn run_vendor_alone(minute: Duration) -> Result<()> {
+    let vendor = Vendor::start(Limits::per(minute)).await?;
+    println!("http://{}/", vendor.address);
+    tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await??;
     println!("{}", vendor.report());
     Ok(())
 }

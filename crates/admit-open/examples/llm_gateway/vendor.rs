@@ -92,7 +92,7 @@ pub(crate) async fn serve(router: Router) -> Result<SocketAddr> {
 }
 
 pub(crate) struct Vendor {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     books: Arc<Mutex<Books>>,
 }
 
