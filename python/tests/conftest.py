@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from support import TARGET, Programs, Redis
+from support import TARGET, Programs, Proxy, Redis
 
 import admit
 
@@ -15,6 +15,14 @@ def redis(tmp_path_factory):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def proxy(redis):
+    """A way to `redis` on which the test can delay or hold the replies."""
+    proxy = Proxy(redis)
+    yield proxy
+    proxy.close()
 
 
 def address_in(scope, request):
@@ -50,10 +58,14 @@ def make_gate(scope, request):
 
 @pytest.fixture
 def gate_source(scope, request):
-    """Source for a child program that sets `gate` to a gate of one unit, in each scope."""
+    """Source for a child program that sets `gate` to a gate of one unit, in each scope.
+
+    The lease outlasts any wait of a test, so its end cannot stand in for a release.
+    """
     if scope == "process":
         return "import admit; gate = admit.Gate(1)"
-    return f"import admit; gate = admit.open({address_in(scope, request)!r}, 'gate', limit=1)"
+    address = address_in(scope, request)
+    return f"import admit; gate = admit.open({address!r}, 'gate', limit=1, lease=120)"
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import select
 import signal
@@ -11,6 +12,7 @@ import sys
 import textwrap
 import threading
 import time
+import traceback
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -45,6 +47,76 @@ def counts(gate):
     return stats.in_use, stats.waiting
 
 
+def wait_for_counts(gate, in_use, waiting):
+    """Waits for these counts. A shared gate may show a change a moment after the call."""
+    deadline = time.monotonic() + PATIENCE
+    while (seen := counts(gate)) != (in_use, waiting):
+        assert time.monotonic() < deadline, f"in use and waiting: {seen}, not {in_use, waiting}"
+        time.sleep(0.002)
+
+
+async def until_counts(gate, in_use, waiting, sleep=asyncio.sleep):
+    """Does the same as `wait_for_counts` in a task."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        stats = await gate.aio.stats()
+        if (seen := (stats.in_use, stats.waiting)) == (in_use, waiting):
+            return
+        assert time.monotonic() < deadline, f"in use and waiting: {seen}, not {in_use, waiting}"
+        await sleep(0.002)
+
+
+async def turns(count):
+    """Lets the event loop go round this many times."""
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
+def on_asyncio(test):
+    """Turns a coroutine function into a test that runs on a new event loop."""
+
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 2 * PATIENCE))
+
+    return run
+
+
+class Tally:
+    """Counts those who are inside its `with` block, with no help from a gate."""
+
+    def __init__(self):
+        self.lock = threading.Lock()
+        self.inside = self.most = self.total = 0
+
+    def __enter__(self):
+        with self.lock:
+            self.inside += 1
+            self.total += 1
+            self.most = max(self.most, self.inside)
+
+    def __exit__(self, *error):
+        with self.lock:
+            self.inside -= 1
+
+
+def fork(function):
+    """Runs a function in a child of `os.fork`, and returns the child's id."""
+    if pid := os.fork():
+        return pid
+    try:
+        function()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def join(pid):
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status == 0, f"the child ended with status {status}"
+
+
 def in_thread(function, *args):
     """Runs a function on a thread that cannot hold up the exit, and returns its future."""
     future = Future()
@@ -65,12 +137,16 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def is_running(pid):
-    """Tells whether a process exists and is not a zombie."""
+def state_of(pid):
+    """Returns the letter that `ps` shows for a process, which is S while it sleeps."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return False
+        return "X"
+
+
+def is_running(pid):
+    return state_of(pid) not in "XZ"
 
 
 class Redis:
@@ -120,6 +196,44 @@ class Redis:
     def connections(self):
         """Counts the clients, without the one that asks."""
         return self.call("CLIENT LIST").count(" addr=") - 1
+
+
+class Proxy:
+    """Stands before a server, and delays its replies. While `flowing` is clear, it holds them."""
+
+    def __init__(self, server):
+        self.server = server
+        self.delay = 0
+        self.flowing = threading.Event()
+        self.flowing.set()
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.sockets = [self.listener]
+        self.url = server.url.replace(str(server.port), str(self.listener.getsockname()[1]))
+        in_thread(self._accept)
+
+    def _accept(self):
+        while True:
+            client = self.listener.accept()[0]
+            server = socket.create_connection(("127.0.0.1", self.server.port))
+            for end in client, server:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self.sockets.append(end)
+            in_thread(self._copy, client, server, False)
+            in_thread(self._copy, server, client, True)
+
+    def _copy(self, source, sink, is_reply):
+        while data := source.recv(1 << 16):
+            if is_reply:
+                time.sleep(self.delay)
+                self.flowing.wait()
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
+
+    def close(self):
+        self.flowing.set()
+        for end in self.sockets:
+            with end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
 
 class Program:
