@@ -15,9 +15,6 @@ use crate::{
     waiting::{Approach, Stage},
 };
 
-/// Long enough to ride out a burst, and short enough that a client has not given up.
-const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
-
 pub(crate) type Choose<Head, T> = Arc<dyn Fn(&Head) -> T + Send + Sync>;
 
 /// A layer's gate, and how to choose a request's key.
@@ -60,7 +57,7 @@ impl<Head, K: Key> Policy<Head, K> {
             priority: None,
             bypass: None,
             deadline: None,
-            timeout: DEFAULT_TIMEOUT,
+            timeout: admit::http::TIMEOUT,
             no_wait: false,
             outer_timeout: None,
             min_remaining: Duration::ZERO,

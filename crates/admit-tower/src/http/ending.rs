@@ -63,10 +63,11 @@ impl Ending<'_> {
         })?;
         // A call that fails at once has its status in the head. Any other has it in the trailers.
         let grpc = self.grpc.then(|| head.headers.get("grpc-status")).flatten();
-        match (head.status.as_u16(), grpc.map(|status| status.as_bytes())) {
-            (..400, None | Some(b"0")) => Some(Outcome::Success),
+        let by_status = admit::http::outcome(head.status.as_u16());
+        match (by_status, grpc.map(|status| status.as_bytes())) {
+            (Some(Outcome::Overload), _) | (_, None | Some(b"0")) => by_status,
             // DEADLINE_EXCEEDED and UNAVAILABLE.
-            (408 | 503 | 504, _) | (_, Some(b"4" | b"14")) => Some(Outcome::Overload),
+            (_, Some(b"4" | b"14")) => Some(Outcome::Overload),
             (_, Some(b"1")) if is_tonic_timeout(head) => Some(Outcome::Overload),
             (_, Some(b"1")) => Some(Outcome::Abandoned),
             _ => None,

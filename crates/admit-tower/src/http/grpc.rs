@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use admit::http::Rejection;
 use bytes::Bytes;
 use http::{HeaderValue, Response, header::CONTENT_TYPE, request::Parts};
-
-use super::rejection::Rejection;
 
 const INVALID_ARGUMENT: u16 = 3;
 const DEADLINE_EXCEEDED: u16 = 4;
@@ -14,21 +13,29 @@ const FAILED_PRECONDITION: u16 = 9;
 const INTERNAL: u16 = 13;
 const UNAVAILABLE: u16 = 14;
 
-/// A "trailers-only" response: the status is in the head, and there is no body.
 pub(super) fn respond(rejection: Rejection, retry_after: Option<Duration>) -> Response<Bytes> {
     let code = match rejection {
         Rejection::InvalidKey => INVALID_ARGUMENT,
         Rejection::TooLarge => FAILED_PRECONDITION,
-        Rejection::NoTime => DEADLINE_EXCEEDED,
         Rejection::KeyLimited | Rejection::KeyPaused | Rejection::RateLimited => RESOURCE_EXHAUSTED,
         Rejection::CostMissing => INTERNAL,
-        Rejection::Busy | Rejection::Interrupted => UNAVAILABLE,
+        _ => UNAVAILABLE,
     };
+    trailers_only(code, rejection.text(), retry_after)
+}
+
+pub(super) fn past_deadline(retry_after: Option<Duration>) -> Response<Bytes> {
+    let text = "too little of the deadline is left to start this request";
+    trailers_only(DEADLINE_EXCEEDED, text, retry_after)
+}
+
+/// A response whose status is in its head, and that has no body.
+fn trailers_only(code: u16, text: &'static str, retry_after: Option<Duration>) -> Response<Bytes> {
     let mut response = Response::new(Bytes::new());
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert("grpc-status", code.into());
-    headers.insert("grpc-message", HeaderValue::from_static(rejection.text()));
+    headers.insert("grpc-message", HeaderValue::from_static(text));
     if let Some(wait) = retry_after {
         // This is gRPC's own form of `Retry-After`. Clients read it as a 32-bit number.
         let millis = i32::try_from(wait.as_millis()).unwrap_or(i32::MAX);

@@ -5,7 +5,7 @@ mod body;
 mod ending;
 mod grpc;
 mod layer;
-mod rejection;
+mod plain_text;
 mod service;
 mod settings;
 

@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use admit::{
-    Outcome, Refusal,
+    Outcome, Reason, Refusal,
+    http::Rejection,
     scope::{Error, Failure},
 };
 use bytes::Bytes;
 use http::{Response, request::Parts};
 
-use super::{Ending, grpc, rejection::Rejection};
+use super::{Ending, grpc, plain_text};
 use crate::policy::Policy;
 
 type Classifier = dyn Fn(&Ending<'_>) -> Option<Outcome> + Send + Sync;
@@ -29,7 +30,7 @@ impl<K> Settings<K> {
         if grpc {
             policy.deadline = Some(Arc::new(grpc::deadline));
         }
-        let retry_after = Duration::from_secs(1);
+        let retry_after = admit::http::RETRY_AFTER;
         Arc::new(Self { policy, grpc, retry_after, on_refusal: None, classify: None })
     }
 
@@ -41,10 +42,18 @@ impl<K> Settings<K> {
         head: &Parts,
         deadline_first: bool,
     ) -> Response<Bytes> {
-        let rejection = Rejection::of(&error, self.grpc, deadline_first);
+        let is_past_deadline = |refusal: Refusal| match refusal.reason() {
+            Reason::TimedOut => deadline_first,
+            reason => reason == Reason::NoTime,
+        };
         let mut response = match (error.refusal(), &self.on_refusal) {
             (Some(refusal), Some(respond)) => respond(refusal, head),
-            (refusal, _) => self.respond(rejection, refusal.and_then(|it| it.retry_after())),
+            (Some(refusal), _) if self.grpc && is_past_deadline(refusal) => {
+                grpc::past_deadline(refusal.retry_after())
+            }
+            (refusal, _) => {
+                self.respond(Rejection::of(&error), refusal.and_then(|it| it.retry_after()))
+            }
         };
         match error {
             Error::Refused(refusal) => _ = response.extensions_mut().insert(refusal),
@@ -65,7 +74,7 @@ impl<K> Settings<K> {
     fn respond(&self, rejection: Rejection, retry_after: Option<Duration>) -> Response<Bytes> {
         match self.grpc {
             true => grpc::respond(rejection, retry_after),
-            false => rejection.as_plain_text(retry_after.unwrap_or(self.retry_after)),
+            false => plain_text::respond(rejection, retry_after.unwrap_or(self.retry_after)),
         }
     }
 }

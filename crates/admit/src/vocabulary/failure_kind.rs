@@ -25,15 +25,15 @@ pub enum FailureKind {
     Unsupported,
 }
 
-#[cfg(feature = "metrics")]
 impl FailureKind {
+    #[cfg(feature = "metrics")]
     pub(crate) const ALL: [Self; 8] = {
         use FailureKind::*;
         [Invalid, NotFound, Unavailable, Unreadable, InUse, NotDrained, Evicted, Unsupported]
     };
 
-    /// Its name in a metric's label.
-    pub(crate) fn as_str(self) -> &'static str {
+    /// Its name, as in JSON and in a metric's label.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
             Self::NotFound => "not_found",
