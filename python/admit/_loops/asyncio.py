@@ -1,0 +1,135 @@
+"""Waiting as a task of asyncio, or of anyio on asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+import weakref
+from asyncio import AbstractEventLoop, Future, current_task, get_running_loop
+from asyncio.events import _get_running_loop
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar
+
+from admit._loops.wakeups import Wakeups
+from admit._native import Pending
+
+T = TypeVar("T")
+
+_by_loop: dict[int, Wakeups] = {}
+
+
+class _Reader:
+    """Only the loop refers to this, and a loop that closes lets go of its readers."""
+
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        self.wakeups = _by_loop[id(loop)] = Wakeups(_complete_now)
+        self.forget = lambda key=id(loop), table=_by_loop: table.pop(key, None)
+        try:
+            loop.add_reader(self.wakeups.socket.fileno(), self.deliver)
+        except NotImplementedError:
+            # The default loop on Windows cannot watch a socket, but it can read one.
+            self.task = loop.create_task(self.read_for_ever(loop), name="admit-wakeups")
+
+    def deliver(self) -> None:
+        self.wakeups.deliver()
+
+    async def read_for_ever(self, loop: AbstractEventLoop) -> None:
+        try:
+            while await loop.sock_recv(self.wakeups.socket, 4096):
+                self.wakeups.complete_woken()
+        finally:
+            self.__dict__.pop("task")
+
+    def __del__(self) -> None:
+        if hasattr(self, "wakeups"):
+            self.forget()
+            self.wakeups.close()
+
+
+def _wakeups(loop: AbstractEventLoop) -> Wakeups:
+    return _by_loop.get(id(loop)) or _Reader(loop).wakeups
+
+
+def _complete_now(future: Future[None]) -> bool:
+    loop = _get_running_loop()
+    # With no task running, this may be a signal handler, and the loop may be asleep.
+    if loop is not future.get_loop() or current_task(loop) is None:
+        return False
+    if not future.done():
+        future.set_result(None)
+    return True
+
+
+async def wait(pending: Pending[T]) -> T:
+    loop = get_running_loop()
+    wakeups = _by_loop.get(id(loop)) or _wakeups(loop)
+    wakeups.waits.add(pending)
+    try:
+        future = loop.create_future()
+        answer = pending.subscribe(wakeups.inbox, future)
+        while answer is None:
+            await future
+            answer = pending.poll()
+            if answer is None:
+                future = loop.create_future()
+                answer = pending.subscribe(wakeups.inbox, future)
+        return answer
+    except BaseException:
+        pending.cancel()
+        raise
+    finally:
+        wakeups.waits.discard(pending)
+
+
+class Interruption:
+    """Cancels the current task if `pending` gets its answer before `end` is called."""
+
+    def __init__(self, pending: Pending[Any]) -> None:
+        task = current_task()
+        if task is None:
+            raise RuntimeError("`async with` on a gate on Redis needs a task; run it in one")
+        # A task that its loop has abandoned must be collected, which releases its permit.
+        self._task = weakref.ref(task)
+        self._cancels_before = task.cancelling() if sys.version_info >= (3, 11) else 0
+        self._has_cancelled = False
+        self._pending = pending
+        self._waits = _wakeups(task.get_loop()).waits
+        self._waits.add(pending)
+        # A task that cancelled itself could leave the block before the cancellation arrived.
+        task.get_loop().call_soon(self._look)
+
+    def _look(self, _woken: object = None) -> None:
+        task = self._task()
+        if task is None or self._pending not in self._waits:
+            return
+        loop = task.get_loop()
+        future = loop.create_future()
+        future.add_done_callback(self._look)
+        if self._pending.subscribe(_wakeups(loop).inbox, future) is not None:
+            self._waits.discard(self._pending)
+            self._has_cancelled = task.cancel()
+
+    def end(self, error: BaseException | None) -> bool:
+        """Returns whether `error` is this cancellation and no other."""
+        self._waits.discard(self._pending)
+        self._pending.cancel()
+        task = self._task()
+        if task is None or not self._has_cancelled:
+            return False
+        if sys.version_info >= (3, 11) and task.uncancel() > self._cancels_before:
+            return False
+        return isinstance(error, asyncio.CancelledError)
+
+
+@contextlib.asynccontextmanager
+async def beside(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Runs `work` in another task for as long as the block runs."""
+    task = asyncio.create_task(work())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()

@@ -1,0 +1,33 @@
+"""Releasing leases when a worker of `multiprocessing` ends.
+
+Such a worker ends with `os._exit`, which skips the extension module's own exit function.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+_registered_in: int | None = None
+
+
+def release_at_exit() -> None:
+    """Called whenever this process opens a shared gate."""
+    global _registered_in
+    process = sys.modules.get("multiprocessing.process")
+    if process is None or process.parent_process() is None or _registered_in == os.getpid():
+        return
+    _registered_in = os.getpid()
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _release, exitpriority=-100)
+
+
+def _release() -> None:
+    import threading
+
+    from admit._native import release_all
+
+    # The worker goes on until its other threads have ended, and they may still need their permits.
+    if all(it.daemon or it is threading.current_thread() for it in threading.enumerate()):
+        release_all()

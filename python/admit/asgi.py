@@ -1,0 +1,214 @@
+"""A gate in front of an ASGI application, such as one of FastAPI, Starlette or Django."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from admit._errors import Error, Invalid, LeaseLost
+from admit._gates import AnyGate
+from admit._guard import requests
+from admit._leases import under_lease
+from admit._native import HTTP_TIMEOUT, Pending, Permit, Rejections
+from admit._waiting import library
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+    from admit._gates import OnLost, Priority
+
+__all__ = ["Middleware"]
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+# How much of a waiting request is read, in order to see its client disconnect.
+_READ_AHEAD_BYTES = 64 * 1024
+_READ_AHEAD_MESSAGES = 64
+
+_TRY_AGAIN_LATER = 1013
+_STARTS = {"http.response.start", "websocket.http.response.start"}
+_PARTS = {"http.response.body", "http.response.zerocopysend", "websocket.http.response.body"}
+_ENDS = {"http.response.pathsend", "websocket.accept", "websocket.close"}
+
+
+class Middleware:
+    """Holds a permit for each request, until its response ends or its WebSocket is accepted.
+
+    The options are those of `gate.acquire`. One that is a function is given the request's scope,
+    and so is `bypass`, which lets a request go round the gate by returning true. The handler finds
+    the permit in `scope["state"]["permit"]`. The exception behind a refusal is left in
+    `scope["state"]["admit_error"]`.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        gate: AnyGate,
+        key: Callable[[Scope], str | int | None] | str | int | None = None,
+        weight: Callable[[Scope], int] | int | None = None,
+        priority: Callable[[Scope], Priority] | Priority | None = None,
+        cost: Callable[[Scope], Mapping[str, int]] | Mapping[str, int] | None = None,
+        timeout: float | timedelta | None = HTTP_TIMEOUT,
+        blocking: bool = True,
+        bypass: Callable[[Scope], bool] | None = None,
+        retry_after: float | timedelta | None = None,
+        on_lost: OnLost | None = None,
+    ) -> None:
+        if not isinstance(gate, AnyGate):
+            raise TypeError(
+                f"gate must be a gate such as admit.Gate(100), not {type(gate).__name__}"
+            )
+        if not (bypass is None or callable(bypass)):
+            raise TypeError(f"bypass must be a function of the scope, not {type(bypass).__name__}")
+        self.app = app
+        self._gate = gate
+        self._bypass = bypass
+        self._rejections = Rejections(retry_after)
+        options = {
+            "key": key,
+            "weight": weight,
+            "priority": priority,
+            "cost": cost,
+            "timeout": timeout if blocking else None,
+            "blocking": blocking,
+            "label": _label,
+            "on_lost": on_lost,
+        }
+        self._request = requests(gate, options)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A request counts once at each gate, even if a mounted application has the middleware too.
+        outer = scope.get("admit.gates", ())
+        if (
+            scope["type"] not in ("http", "websocket")
+            or self._gate in outer
+            or (self._bypass is not None and self._bypass(scope))
+        ):
+            return await self.app(scope, receive, send)
+
+        exchange = _Exchange(scope, receive, send)
+        try:
+            try:
+                asked = self._request(scope)._ask()
+            except UnicodeEncodeError as error:
+                raise Invalid(f"the key is not valid text: {error}") from error
+            await exchange.admit(asked)
+            if exchange.permit is not None:
+                scope["admit.gates"] = (*outer, self._gate)
+                await exchange.run(self.app, exchange.permit)
+        except BaseException as error:
+            if exchange.permit is not None:
+                exchange.permit._finish(error)
+            if not isinstance(error, Error) or not exchange.may_answer(error):
+                raise
+            await exchange.reject(error, *self._rejections.response(error))
+        finally:
+            scope["admit.gates"] = outer
+
+
+def _label(scope: Scope) -> str:
+    return f"{scope.get('method', 'GET')} {ascii(scope.get('path', ''))[1:-1]}"
+
+
+class _Exchange:
+    """One request and its response."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.permit: Permit | None = None
+        self._scope = scope
+        self._state = scope.setdefault("state", {})
+        self._receive = receive
+        self._send = send
+        self._read_ahead: deque[Message] = deque()
+        self._has_left = False
+        self._has_started = False
+        self._has_trailers = False
+
+    async def admit(self, asked: Permit | Pending[Permit]) -> None:
+        """Sets `permit`, unless the client leaves first."""
+        if isinstance(asked, Permit):
+            self.permit = asked
+            return
+        waiting, refusal = library(), None
+        async with waiting.beside(lambda: self._cancel_on_disconnect(asked)):
+            try:
+                self.permit = await waiting.wait(asked)
+            except Error as error:
+                refusal = error
+        if refusal is not None and not self._has_left:
+            raise refusal
+
+    async def _cancel_on_disconnect(self, pending: Pending[Permit]) -> None:
+        # Reading would tell such a client to send a body that may yet be refused.
+        if any(name == b"expect" for name, _ in self._scope.get("headers", ())):
+            return
+        size = 0
+        while size < _READ_AHEAD_BYTES and len(self._read_ahead) < _READ_AHEAD_MESSAGES:
+            self._read_ahead.append(message := await self._receive())
+            size += len(message.get("body", b""))
+            if message["type"] in ("http.disconnect", "websocket.disconnect"):
+                self._has_left = True
+                future = pending.cancel()
+                if future is not None and not future.done():
+                    future.set_result(None)
+                return
+
+    async def run(self, app: App, permit: Permit) -> None:
+        async def receive() -> Message:
+            return self._read_ahead.popleft() if self._read_ahead else await self._receive()
+
+        async def send(message: Message) -> None:
+            is_last = self._note(message, permit)
+            await self._send(message)
+            if is_last:
+                permit.release()
+
+        self._state["permit"] = permit
+        await under_lease(permit, app(self._scope, receive, send))
+        permit.release()
+
+    def _note(self, message: Message, permit: Permit) -> bool:
+        """Records what a message says of the load, and returns whether it ends the response."""
+        kind = message["type"]
+        if kind in _STARTS:
+            self._has_started = True
+            self._has_trailers = message.get("trailers", False)
+            # An inner gate's refusal is about that gate, and not about this server's load.
+            if "admit_error" in self._state:
+                permit.record(None)
+            permit._record_status(message["status"])
+        elif kind in _ENDS:
+            self._has_started = True
+            permit.record("success" if kind == "websocket.accept" else None)
+            return True
+        elif kind in _PARTS:
+            return not (message.get("more_body") or self._has_trailers)
+        return kind == "http.response.trailers" and not message.get("more_trailers")
+
+    def may_answer(self, error: Error) -> bool:
+        """Whether `error` is this gate's own, and not one that the application has raised."""
+        if self.permit is None:
+            return True
+        return isinstance(error, LeaseLost) and self.permit.lost and not self._has_started
+
+    async def reject(self, error: Error, status: int, text: str, retry_after: int | None) -> None:
+        self._state["admit_error"] = error
+        kind = "http.response"
+        if self._scope["type"] == "websocket":
+            kind = "websocket.http.response"
+            if kind not in (self._scope.get("extensions") or ()):
+                return await self._send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
+        headers = [
+            (b"content-type", b"text/plain; charset=utf-8"),
+            (b"content-length", b"%d" % len(text)),
+        ]
+        if retry_after is not None:
+            headers.append((b"retry-after", b"%d" % retry_after))
+        await self._send({"type": f"{kind}.start", "status": status, "headers": headers})
+        await self._send({"type": f"{kind}.body", "body": text.encode()})
