@@ -17,6 +17,7 @@ use rustix::{
 };
 
 use super::Record;
+use crate::sys::uninherited::Uninherited;
 
 /// How the file `settings` starts.
 pub(super) const MAGIC: &str = "admit-host ";
@@ -146,13 +147,18 @@ impl GateDir {
         file.write_all(text.as_bytes())
     }
 
+    /// Opens a pipe at both ends. Its ticket lives for as long as that stays open.
+    pub(super) fn open_pipe(&self, name: &str) -> rustix::io::Result<Uninherited> {
+        Uninherited::open(|| self.open(name, OFlags::RDWR))
+    }
+
     /// Opens a new pipe at both ends, so that it never reports that its writers have gone.
-    pub(crate) fn create_pipe(&self, name: &str) -> io::Result<OwnedFd> {
+    pub(crate) fn create_pipe(&self, name: &str) -> io::Result<Uninherited> {
         // Other users could not tell a dead pipe from one that they may not open yet.
         let is_for_others = self.is_shared() || owner_for(&self.stat).is_some();
         let first_name = if is_for_others { self.draft() } else { name };
         sys::mkfifoat(&self.fd, first_name, self.file_mode())?;
-        let pipe = self.open(first_name, OFlags::RDWR)?;
+        let pipe = self.open_pipe(first_name)?;
         if is_for_others {
             // Those users could have put a link to another file in its place.
             let stat = sys::fstat(&pipe)?;

@@ -65,7 +65,7 @@ pub(crate) fn send_refusal(dir: &GateDir, ticket: &Record<'_>, refusal: Refusal)
 
 /// Opens both ends, so that the write cannot raise `SIGPIPE`. A full pipe is awake already.
 fn send(dir: &GateDir, ticket: &Record<'_>, byte: u8) {
-    let pipe = dir.open(&ticket.pipe_name(), OFlags::RDWR);
+    let pipe = dir.open_pipe(&ticket.pipe_name());
     let _ = pipe.and_then(|pipe| rustix::io::write(pipe, &[byte]));
 }
 

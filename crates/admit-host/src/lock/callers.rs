@@ -9,27 +9,23 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use admit::fork::PerProcess;
+
 use super::file::{Lock, wait_for_lock};
 use crate::{Failure, disk::GatePath, sys::threads};
 
 type Caller = Box<dyn FnOnce(Result<Lock, Failure>) + Send>;
 
-/// The callers for each process and gate. A queue is here for as long as its thread runs. A child
-/// of `fork` has its parent's queues but not their threads, which is why the PID is in the key.
-type Queues = BTreeMap<(u32, PathBuf), VecDeque<Caller>>;
+/// The callers for each gate. A queue is here for as long as its thread runs.
+type Queues = BTreeMap<PathBuf, VecDeque<Caller>>;
 
 fn queues() -> MutexGuard<'static, Queues> {
-    static QUEUES: Mutex<Queues> = Mutex::new(BTreeMap::new());
-    QUEUES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn key(gate: &GatePath) -> (u32, PathBuf) {
-    (std::process::id(), gate.path.clone())
+    static QUEUES: PerProcess<Mutex<Queues>> = PerProcess::new();
+    QUEUES.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) fn is_empty(gate: &GatePath) -> bool {
-    let queues = queues();
-    queues.is_empty() || !queues.contains_key(&key(gate))
+    !queues().contains_key(&gate.path)
 }
 
 /// Has `caller` called with the lock, after those who came before it.
@@ -38,8 +34,8 @@ pub(crate) fn push(
     caller: impl FnOnce(Result<Lock, Failure>) + Send + 'static,
 ) {
     let mut queues = queues();
-    let has_thread = queues.contains_key(&key(gate));
-    queues.entry(key(gate)).or_default().push_back(Box::new(caller));
+    let has_thread = queues.contains_key(&gate.path);
+    queues.entry(gate.path.clone()).or_default().push_back(Box::new(caller));
     drop(queues);
     let theirs = Arc::clone(gate);
     if !has_thread && threads::spawn("admit-lock", move || serve(&theirs)).is_err() {
@@ -49,11 +45,10 @@ pub(crate) fn push(
 }
 
 fn serve(gate: &GatePath) {
-    let key = key(gate);
     loop {
         let mut queues = queues();
-        let Some(caller) = queues.get_mut(&key).and_then(VecDeque::pop_front) else {
-            queues.remove(&key);
+        let Some(caller) = queues.get_mut(&gate.path).and_then(VecDeque::pop_front) else {
+            queues.remove(&gate.path);
             return;
         };
         drop(queues);

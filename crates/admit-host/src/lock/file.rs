@@ -10,12 +10,13 @@ use rustix::{
 use crate::{
     Failure,
     disk::{CROWDED_LENGTH, GateDir, GatePath, LOCK, is_same_file},
+    sys::uninherited::Uninherited,
 };
 
 /// A gate's lock, held until this is dropped.
 pub(crate) struct Lock {
     pub(crate) dir: GateDir,
-    pub(crate) file: File,
+    pub(crate) file: Uninherited<File>,
 }
 
 /// Returns `None` if the lock is busy.
@@ -36,7 +37,7 @@ fn take(
 ) -> Result<Option<Lock>, Failure> {
     loop {
         let dir = gate.open()?;
-        let file = match dir.open(LOCK, OFlags::RDWR) {
+        let file = match Uninherited::open(|| dir.open(LOCK, OFlags::RDWR).map(File::from)) {
             Err(Errno::NOENT) if !gate.open()?.is_same_as(&dir) => continue,
             Err(Errno::NOENT) if dir.list().is_ok_and(|names| names.is_empty()) => {
                 return Err(gate.not_found());
@@ -44,7 +45,7 @@ fn take(
             Err(Errno::NOENT) => {
                 return Err(gate.check_own(&dir).err().unwrap_or(gate.not_a_gate()));
             }
-            opened => File::from(opened.map_err(|error| gate.failure(error))?),
+            opened => opened.map_err(|error| gate.failure(error))?,
         };
         let held = sys::fstat(&file).map_err(|error| gate.failure(error))?;
         // A cleaner of old files locks the directory while it is inside. The tickets of a crowded
@@ -66,7 +67,7 @@ fn take(
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing would not do: a child that another thread has just forked shares the descriptor.
+        // Closing would not do: a child that is being started shares the descriptor for a moment.
         let _ = sys::flock(&self.file, FlockOperation::Unlock);
     }
 }

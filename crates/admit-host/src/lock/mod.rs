@@ -73,11 +73,12 @@ impl Turn {
         }
     }
 
+    /// Must be polled on the [runtime](crate::sys::threads::runtime) of async waiters.
     pub(crate) async fn wait(self) -> Result<Lock, Failure> {
         let Self { lock, mut progress } = self;
         let stuck = async {
             loop {
-                async_io::Timer::after(CHECK_INTERVAL).await;
+                tokio::time::sleep(CHECK_INTERVAL).await;
                 progress.check()?;
             }
         };

@@ -6,16 +6,19 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use async_executor::Task;
-use async_io::{Async, Timer};
 use futures_lite::FutureExt;
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    task::AbortHandle,
+    time,
+};
 
 use super::{
     permit::Permit,
     waiter::{RETRY, Sleep, Step, Waiter},
 };
 use crate::{
-    Error, Failure,
+    Error, Failure, FailureKind,
     lock::{Lock, Turn, lock_now},
     sys::threads,
 };
@@ -24,7 +27,7 @@ use crate::{
 struct Background {
     state: Arc<Mutex<State>>,
     done: oneshot::AsyncReceiver<()>,
-    _task: Task<()>,
+    task: AbortHandle,
     pid: u32,
 }
 
@@ -62,7 +65,7 @@ impl Future for Acquire {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(background) = self.0.as_mut().filter(|wait| wait.pid == std::process::id()) else {
-            return Poll::Ready(Err(threads::forked().into()));
+            return Poll::Ready(Err(forked().into()));
         };
         let _ = ready!(background.done.poll(cx));
         match background.take_state() {
@@ -72,11 +75,17 @@ impl Future for Acquire {
     }
 }
 
+fn forked() -> Failure {
+    let message = "this request began in a process of which this one is a fork; make a new request";
+    Failure::new(FailureKind::Invalid, message)
+}
+
 impl Drop for Acquire {
     fn drop(&mut self) {
         match self.0.take() {
             // The task would let go of the ticket too, but later.
             Some(background) if background.pid == std::process::id() => {
+                background.task.abort();
                 if let State::Answered(Ok(permit)) = background.take_state() {
                     permit.cancel();
                 }
@@ -92,11 +101,11 @@ impl Background {
         let (state, (finished, done)) =
             (Arc::new(Mutex::new(State::Waiting(waiter.into()))), oneshot::async_channel());
         let theirs = Arc::clone(&state);
-        let task = threads::executor()?.spawn(async move {
+        let task = threads::runtime()?.spawn(async move {
             take_steps(&theirs, pause).await;
             let _ = finished.send(());
         });
-        Ok(Self { state, done, _task: task, pid: std::process::id() })
+        Ok(Self { state, done, task: task.abort_handle(), pid: std::process::id() })
     }
 
     fn take_state(&self) -> State {
@@ -133,10 +142,12 @@ fn step(state: &mut State, lock: Option<Result<Lock, Failure>>) -> Option<Pause>
 }
 
 async fn sleep_on(Sleep { epoll, timeout }: Sleep) {
+    #[allow(deprecated, reason = "older tokio has no other, and an `OwnedFd` keeps its descriptor")]
+    let epoll = AsyncFd::with_interest(epoll, Interest::READABLE);
     // If the reactor has no room for the descriptor, the waiter looks by its timer, and more often.
-    let Ok(epoll) = Async::new_nonblocking(epoll) else {
-        Timer::after(timeout.min(RETRY)).await;
+    let Ok(epoll) = epoll else {
+        time::sleep(timeout.min(RETRY)).await;
         return;
     };
-    async { _ = epoll.readable().await }.or(async { _ = Timer::after(timeout).await }).await;
+    let _ = time::timeout(timeout, epoll.readable()).await;
 }

@@ -1,6 +1,6 @@
 //! A ticket as its owner has it.
 
-use std::{os::fd::OwnedFd, sync::Arc};
+use std::sync::Arc;
 
 use admit::scope::Terms;
 use rustix::fs::fstat;
@@ -10,6 +10,7 @@ use crate::{
     Failure,
     disk::{GateDir, GatePath, Record, receipt::Settlement},
     lock::{Lock, callers, try_lock},
+    sys::uninherited::Uninherited,
 };
 
 /// Dropping it takes the ticket out of the gate, and never waits for the lock.
@@ -18,7 +19,7 @@ pub(crate) struct OwnedTicket {
     pub(crate) dir: Arc<GateDir>,
     pub(crate) ticket: Record<'static>,
     /// While this is open in any process, the ticket lives.
-    pub(crate) pipe: OwnedFd,
+    pub(crate) pipe: Uninherited,
     /// When its admission was charged, if the gate had a rate then.
     pub(crate) charged_at: Option<u64>,
     /// The process that made it. A child of `fork` has a copy, which is not the child's to release.

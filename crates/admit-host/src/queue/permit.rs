@@ -4,20 +4,31 @@ use std::{
     fmt,
     fs::File,
     io,
-    os::fd::AsFd,
+    os::fd::{AsFd, AsRawFd},
     process::{Child, Command},
     time::Duration,
 };
 
 use admit::rate::Costs;
-use rustix::{fs::OFlags, io::Errno};
+use rustix::{
+    fs::OFlags,
+    io::{Errno, fcntl_dupfd_cloexec},
+};
 
 use super::owned_ticket::OwnedTicket;
-use crate::{disk::receipt::Settlement, lock::lock, sys::process};
+use crate::{
+    disk::receipt::Settlement,
+    lock::lock,
+    sys::{
+        process,
+        uninherited::{self, Uninherited},
+    },
+};
 
 /// Units of a host gate, which go back when this is dropped or its process dies.
 ///
-/// A drop never waits for another process. After `fork`, dropping the child's copy does nothing.
+/// A drop never waits for another process. A child of `fork` does not keep the permit alive, and
+/// dropping its copy does nothing. To hand a permit on, use [`spawn`](Self::spawn).
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -96,15 +107,15 @@ impl Permit {
     /// As [`Command::spawn`], or if the child cannot be recorded. It then never runs.
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let OwnedTicket { dir, pipe, .. } = &self.owned;
-        match self.open_note() {
+        let note = match self.open_note() {
             // The ticket has been evicted, so there is no permit to keep.
-            Err(Errno::NOENT) => {}
-            note => {
-                let inherited = [pipe.try_clone()?, dir.as_fd().try_clone_to_owned()?];
-                process::bind_to_ticket(&mut command, inherited, note?);
-            }
-        }
-        command.spawn()
+            Err(Errno::NOENT) => return command.spawn(),
+            note => note?,
+        };
+        let pipe = Uninherited::open(|| fcntl_dupfd_cloexec(pipe, 3))?;
+        let fd = pipe.as_raw_fd();
+        process::bind_to_ticket(&mut command, pipe, dir.as_fd().try_clone_to_owned()?, note);
+        uninherited::hand_on(fd, || command.spawn())
     }
 
     /// Has the running process `pid` keep the permit if this process dies first, as a child of

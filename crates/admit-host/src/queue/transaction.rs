@@ -6,7 +6,6 @@
 use std::{
     collections::{BTreeMap, HashSet},
     io::{self, ErrorKind},
-    os::fd::OwnedFd,
     sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
@@ -24,6 +23,7 @@ use crate::{
         slots,
     },
     lock::Lock,
+    sys::uninherited::Uninherited,
 };
 
 /// How many tickets a transaction checks for life, unless it has a reason to check more.
@@ -273,7 +273,7 @@ impl<'a> Transaction<'a> {
     /// Writes the files of a ticket that was [considered](Self::consider), and returns its pipe.
     ///
     /// If that fails, it leaves none of its own files, and deletes none that were there before.
-    pub(crate) fn create(&mut self, ticket: &Record<'_>, terms: &Terms) -> io::Result<OwnedFd> {
+    pub(crate) fn create(&mut self, ticket: &Record<'_>, terms: &Terms) -> io::Result<Uninherited> {
         self.header.last_ticket = ticket.number;
         // First, so that no crash lets a number be used twice, or hides a ticket from the index.
         self.header.void_index(&self.lock.file)?;

@@ -2,6 +2,7 @@
 
 use std::{fs, sync::OnceLock, time::SystemTime};
 
+use admit::fork::PerProcess;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::process::boot_id;
@@ -19,12 +20,13 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub(crate) fn now() -> Self {
-        static BOOT: OnceLock<(String, i64)> = OnceLock::new();
-        if BOOT.get().is_none() {
+        // A child of `fork` may be in another time namespace.
+        static BOOT: PerProcess<OnceLock<(String, i64)>> = PerProcess::new();
+        let read = || {
             let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-            let _ = BOOT.set((boot_id().unwrap_or_default(), boottime_offset(&offsets)));
-        }
-        let (boot, offset) = BOOT.get().cloned().unwrap_or_default();
+            (boot_id().unwrap_or_default(), boottime_offset(&offsets))
+        };
+        let (boot, offset) = BOOT.get().get_or_init(read).clone();
         let uptime = clock_gettime(ClockId::Boottime);
         let uptime = uptime.tv_sec * 1_000_000 + uptime.tv_nsec / 1000 - offset;
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;

@@ -5,3 +5,4 @@ pub(crate) mod failure;
 pub(crate) mod mounts;
 pub(crate) mod process;
 pub(crate) mod threads;
+pub(crate) mod uninherited;

@@ -15,6 +15,8 @@ use rustix::{
     process::{Pid, PidfdFlags, pidfd_open, test_kill_process},
 };
 
+use super::uninherited::Uninherited;
+
 /// Stands in a job's record where `/proc` hides the boot id, as under systemd's `ProcSubset=pid`.
 const UNKNOWN_BOOT: &str = "unknown";
 
@@ -25,17 +27,22 @@ pub(crate) struct Job {
     pub(crate) pidfd: Option<OwnedFd>,
 }
 
-/// Has the command's process keep `inherited` open, and append a record of itself to `note`, before
-/// it runs.
+/// Has the command's process keep `pipe` and `dir` open, and append a record of itself to `note`,
+/// before it runs.
 ///
 /// The record is `job BOOT_ID` and then the process's own `/proc/self/stat`, so the child parses
 /// nothing.
-pub(crate) fn bind_to_ticket(command: &mut Command, inherited: [OwnedFd; 2], mut note: File) {
+pub(crate) fn bind_to_ticket(
+    command: &mut Command,
+    pipe: Uninherited,
+    dir: OwnedFd,
+    mut note: File,
+) {
     let mut line = [0; 1024];
     let prefix = record_prefix();
     line[..prefix.len()].copy_from_slice(prefix.as_bytes());
     let record = move || {
-        for fd in &inherited {
+        for fd in [&*pipe, &dir] {
             rustix::io::fcntl_setfd(fd, FdFlags::empty())?;
         }
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;

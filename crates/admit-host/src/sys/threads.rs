@@ -6,8 +6,9 @@ use std::{
     thread,
 };
 
-use async_executor::Executor;
+use admit::fork::PerProcess;
 use nix::sys::signal::{SigSet, SigmaskHow};
+use tokio::runtime::{Builder, Handle};
 
 use crate::{Failure, FailureKind};
 
@@ -19,33 +20,32 @@ pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Resu
     spawned.map(drop)
 }
 
-/// The executor on which all the async waiters of this process wait. Its thread starts on first
-/// use.
-pub(crate) fn executor() -> Result<&'static Executor<'static>, Failure> {
-    static EXECUTOR: Executor<'static> = Executor::new();
-    /// The process that has the thread.
-    static OWNER: Mutex<Option<u32>> = Mutex::new(None);
-
-    let mut owner = OWNER.lock().unwrap_or_else(PoisonError::into_inner);
-    match *owner {
-        Some(pid) if pid == std::process::id() => {}
-        Some(_) => return Err(forked()),
-        None => {
-            let run = || async_io::block_on(EXECUTOR.run(std::future::pending()));
-            spawn("admit-host", run).map_err(|error| {
-                let message = format!(
-                    "cannot start a thread to wait on: {error}; raise the limit on threads"
-                );
-                Failure::new(FailureKind::Unavailable, message).with_source(error)
-            })?;
-            *owner = Some(std::process::id());
-        }
+/// The runtime on which all the async waiters of this process wait. Its thread starts on first use,
+/// and a child of `fork` starts its own.
+pub(crate) fn runtime() -> Result<Handle, Failure> {
+    static RUNTIME: PerProcess<Mutex<Option<Handle>>> = PerProcess::new();
+    let mut runtime = RUNTIME.get().lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(handle) = &*runtime {
+        return Ok(handle.clone());
     }
-    Ok(&EXECUTOR)
+    let handle = start_runtime().map_err(|error| {
+        let message = format!(
+            "cannot start a thread to wait on: {error}; raise the limit on threads or open files"
+        );
+        Failure::new(FailureKind::Unavailable, message).with_source(error)
+    })?;
+    Ok(runtime.insert(handle).clone())
 }
 
-pub(crate) fn forked() -> Failure {
-    let message = "this process is a fork of one that had awaited a host gate, and lacks the \
-                   thread for that; call `blocking()` instead, or fork before the first wait";
-    Failure::new(FailureKind::Invalid, message)
+fn start_runtime() -> io::Result<Handle> {
+    let (started, handle) = oneshot::channel();
+    // It is made there because a runtime may not be dropped inside another.
+    spawn("admit-host", move || match Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let _ = started.send(Ok(runtime.handle().clone()));
+            runtime.block_on(std::future::pending())
+        }
+        Err(error) => _ = started.send(Err(error)),
+    })?;
+    handle.recv().map_err(io::Error::other)?
 }

@@ -23,6 +23,7 @@ const RESUBSCRIBE: Duration = Duration::from_secs(5);
 pub(crate) struct Connection {
     config: Arc<Config>,
     keys: protocol::Keys,
+    script_sha: &'static str,
     wire: Wire,
     peer: Peer,
     /// What each reply that is yet to come is for.
@@ -80,6 +81,7 @@ impl Connection {
         let now = Instant::now();
         Self {
             keys: protocol::keys(&config.name),
+            script_sha: protocol::gate_sha(),
             config,
             wire: server.wire,
             peer: server.peer,
@@ -136,7 +138,7 @@ impl Connection {
         let keys = &self.keys[..protocol::CURRENT_KEYS];
         match (self.is_older, has_script) {
             (true, _) => call.arg(("EVAL", protocol::MIGRATE, self.keys.len(), &self.keys)),
-            (_, true) => call.arg(("EVALSHA", &*protocol::GATE_SHA, keys.len(), keys)),
+            (_, true) => call.arg(("EVALSHA", self.script_sha, keys.len(), keys)),
             (_, false) => call.arg(("EVAL", protocol::GATE, keys.len(), keys)),
         };
         let known = batch.known.as_ref();

@@ -144,7 +144,7 @@ impl Connector {
         // Before anything is asked, so that no news can fall between the two.
         server.push_for_slot(cmd("SSUBSCRIBE").arg(channel));
         // A user may be denied these three, and can do without them.
-        server.push(cmd("SCRIPT").arg(("EXISTS", &*protocol::GATE_SHA)));
+        server.push(cmd("SCRIPT").arg(("EXISTS", protocol::gate_sha())));
         server.push(cmd("INFO").arg(("server", "memory")));
         server.push(cmd("CLUSTER").arg("SLOTS"));
 

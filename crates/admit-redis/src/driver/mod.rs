@@ -2,7 +2,6 @@
 
 mod connection;
 mod connector;
-mod fork;
 mod handle;
 pub(crate) mod runtime;
 mod task;

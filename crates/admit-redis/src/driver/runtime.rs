@@ -8,7 +8,7 @@ use std::{
     thread::{self, ThreadId},
 };
 
-use super::fork::PerProcess;
+use admit::fork::PerProcess;
 use tokio::runtime::{Builder, Handle};
 
 use crate::{Failure, FailureKind};

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::fork::PerProcess;
+use admit::fork::PerProcess;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::session::{Config, Message};

@@ -5,8 +5,9 @@ mod operation;
 mod report;
 mod stored;
 
-use std::{sync::LazyLock, time::Duration};
+use std::{sync::OnceLock, time::Duration};
 
+use admit::fork::PerProcess;
 use redis::Script;
 
 pub(crate) use self::{
@@ -25,8 +26,13 @@ pub(crate) const GATE: &str =
 pub(crate) const MIGRATE: &str = script!("header", "store", "reading", "migrate");
 pub(crate) const CHECK: &str = script!("check");
 pub(crate) const REMOVE: &str = script!("remove");
-pub(crate) static GATE_SHA: LazyLock<String> =
-    LazyLock::new(|| Script::new(GATE).get_hash().into());
+
+/// The name of [`GATE`] in a server's cache.
+pub(crate) fn gate_sha() -> &'static str {
+    // A child of `fork` would wait for ever on a `OnceLock` that its parent was filling.
+    static SHA: PerProcess<OnceLock<String>> = PerProcess::new();
+    SHA.get().get_or_init(|| Script::new(GATE).get_hash().into())
+}
 
 /// A gate's keys, and then those that only formats 1 and 2 have.
 pub(crate) type Keys = [String; 11];

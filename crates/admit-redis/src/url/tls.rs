@@ -46,13 +46,26 @@ fn read_certificates(option: &str, path: &str) -> Result<Vec<CertificateDer<'sta
         .map_err(|error| unreadable(option, error))
 }
 
+#[cfg(feature = "ring")]
 fn provider() -> Result<Arc<CryptoProvider>, Failure> {
-    #[cfg(feature = "ring")]
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
     #[allow(
         deprecated,
         reason = "it lacks post-quantum key exchange, and the program may choose another"
     )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let ring = || rustls::crypto::ring::default_provider();
+    // Only one caller installs it, since a child of `fork` would wait for ever on an installation
+    // that its parent had begun. Relaxed: the flag guards no data.
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    if !HAS_BEGUN.swap(true, Relaxed) {
+        let _ = ring().install_default();
+    }
+    Ok(CryptoProvider::get_default().cloned().unwrap_or_else(|| ring().into()))
+}
+
+#[cfg(not(feature = "ring"))]
+fn provider() -> Result<Arc<CryptoProvider>, Failure> {
     let message = "a rediss URL needs a rustls provider; call `install_default` on one first, or \
                    turn on the feature `ring` of admit-redis";
     CryptoProvider::get_default().cloned().ok_or_else(|| invalid(message.into()))

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{Error, FailureKind, Store, Terms, Time};
-use crate::{Reason, Refusal};
+use crate::{Reason, Refusal, util::sync::Delay};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -21,7 +21,7 @@ pub(super) async fn acquire<S: Store>(store: &S, mut terms: Terms) -> Result<S::
             Err(error) => pause_after(error, &mut terms, end)?,
             permit => return permit,
         };
-        futures_timer::Delay::new(pause).await;
+        Delay::new(pause).await;
     }
 }
 

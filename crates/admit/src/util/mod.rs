@@ -3,6 +3,8 @@
 mod arena;
 mod batch;
 mod callbacks;
+#[cfg(not(all(test, admit_loom)))]
+mod delay;
 pub(crate) mod sync;
 
 pub use self::callbacks::contain;

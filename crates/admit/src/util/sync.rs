@@ -10,7 +10,7 @@ pub(crate) use std::{
 };
 
 #[cfg(not(all(test, admit_loom)))]
-pub(crate) use futures_timer::Delay;
+pub(crate) use super::delay::Delay;
 
 #[cfg(not(all(test, admit_loom)))]
 pub(crate) fn system_now() -> std::time::Instant {

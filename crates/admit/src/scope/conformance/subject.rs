@@ -13,6 +13,7 @@ use crate::{
     Reason, Refusal, Stats,
     scope::{self, Acquire, AnyStore, Call, Deferred, Error, SharedGate, StorePermit},
     time::block_on,
+    util::sync::Delay,
 };
 
 pub(super) const SHORT: Duration = Duration::from_millis(30);
@@ -77,8 +78,7 @@ impl Deref for Subject {
 
 /// Polls `future` only when it is woken, so a lost wake-up fails the scenario.
 pub(super) fn wait<F: IntoFuture>(future: F) -> F::Output {
-    let (mut future, mut end) =
-        (pin!(future.into_future()), futures_timer::Delay::new(5 * PATIENCE));
+    let (mut future, mut end) = (pin!(future.into_future()), Delay::new(5 * PATIENCE));
     block_on(poll_fn(|cx| {
         assert!(Pin::new(&mut end).poll(cx).is_pending(), "no answer came");
         future.as_mut().poll(cx)

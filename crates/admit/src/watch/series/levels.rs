@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::Level;
+use crate::fork::PerProcess;
 
 /// A gauge is a float, so it is exact only up to about here.
 const LARGEST: i64 = 1_000_000_000_000_000;
@@ -22,8 +23,8 @@ pub(super) struct Levels {
 }
 
 fn registry() -> MutexGuard<'static, BTreeMap<Name, Weak<Levels>>> {
-    static REGISTRY: Mutex<BTreeMap<Name, Weak<Levels>>> = Mutex::new(BTreeMap::new());
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    static REGISTRY: PerProcess<Mutex<BTreeMap<Name, Weak<Levels>>>> = PerProcess::new();
+    REGISTRY.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Levels {

@@ -1,4 +1,4 @@
-//! What a store needs so that it works in a child of `fork`.
+//! What a [store](crate::scope::Store) needs so that it works in a child of `fork`.
 //!
 //! A child has a copy of its parent's memory, but only the thread that called `fork`. So a lock in
 //! a static may stay locked for ever, and a background thread is gone. Keep both in a
@@ -13,7 +13,16 @@ use once_cell::race::OnceBox;
 /// The child never uses or drops its parent's value. Processes are told apart by their ids, so a
 /// descendant that has the same id as the last process to use the value is taken for that process.
 ///
-pub(crate) struct PerProcess<T> {
+/// ```
+/// use std::sync::Mutex;
+/// use admit::fork::PerProcess;
+///
+/// static OPEN_GATES: PerProcess<Mutex<Vec<String>>> = PerProcess::new();
+///
+/// OPEN_GATES.get().lock().unwrap().push("vendor".into());
+/// assert_eq!(OPEN_GATES.get().lock().unwrap().len(), 1); // and 0 in a child
+/// ```
+pub struct PerProcess<T> {
     /// The values of this process's ancestors, oldest first, and then its own. Only the last
     /// counts, since the id of an earlier one may have been used again.
     next: OnceBox<Node<T>>,
@@ -27,7 +36,7 @@ struct Node<T> {
 
 impl<T> PerProcess<T> {
     /// Makes no value yet.
-    pub(crate) const fn new() -> Self {
+    pub const fn new() -> Self {
         Self { next: OnceBox::new() }
     }
 
@@ -35,7 +44,7 @@ impl<T> PerProcess<T> {
     ///
     /// Threads that race for the first use may each make a default, and all but one are dropped.
     /// So start a thread under a lock in the value, and not in `default`.
-    pub(crate) fn get(&self) -> &T
+    pub fn get(&self) -> &T
     where
         T: Default,
     {
