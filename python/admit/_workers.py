@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 
 _registered_in: int | None = None
 
@@ -15,12 +16,24 @@ def release_at_exit() -> None:
     """Called whenever this process opens a shared gate."""
     global _registered_in
     process = sys.modules.get("multiprocessing.process")
-    if process is None or process.parent_process() is None or _registered_in == os.getpid():
+    if process is None or _registered_in == os.getpid():
         return
     _registered_in = os.getpid()
+    from multiprocessing.util import register_after_fork
+
+    if process.parent_process() is not None:
+        _finalize_with(_release)
+    else:
+        # This may be a fork server's worker that is still importing, or unpickling its arguments.
+        # It clears its finalizers after that, and then runs these hooks.
+        register_after_fork(_release, _finalize_with)
+
+
+def _finalize_with(release: Callable[[], None]) -> None:
     from multiprocessing.util import Finalize
 
-    Finalize(None, _release, exitpriority=-100)
+    if _registered_in == os.getpid():
+        Finalize(None, release, exitpriority=-100)
 
 
 def _release() -> None:
