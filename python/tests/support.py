@@ -269,10 +269,10 @@ class Program:
     def send(self, line=""):
         self.process.stdin.write(f"{line}\n".encode())
 
-    def finish(self, status=0):
+    def finish(self, status=0, timeout=PATIENCE):
         """Waits for the program to end with this status."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(PATIENCE)
+            self.process.wait(timeout)
         ended = self.process.returncode
         assert ended == status, f"the status was {ended}, not {status}:\n{self.errors}"
 

@@ -11,8 +11,9 @@ names the case that each test stands for. These differ by design:
 - test_try_acquire, test_try_acquire_contended, test_acquire_timeout: a refusal is an exception, and
   success is a permit, in place of False and True.
 - test_acquire_destroy: a permit that is thrown away is released, with a `ResourceWarning`.
-- test_acquire_fifo_order_4: a unit is the waiter's from the moment of the release. A newcomer takes
-  a unit that is left over at once, so it may run before a waiter that has yet to wake.
+- test_acquire_fifo_order_2, test_acquire_fifo_order_4: a unit is the waiter's from the moment of
+  the release. A newcomer takes a unit that is left over at once, so it may run before a waiter that
+  has its unit but has yet to wake.
 - test_repr: the text is the gate's own.
 - test_initial_value_zero and others: there is no `locked()`, since `stats()` gives the counts.
 """
@@ -196,7 +197,7 @@ async def test_a_task_that_comes_again_goes_to_the_back():
 
 # test_acquire_fifo_order_2
 @on_asyncio
-async def test_a_task_cannot_take_back_the_unit_that_it_has_just_released():
+async def test_a_task_that_comes_again_leaves_the_others_their_grants():
     gate = Gate(1)
     with Admissions(gate) as admissions:
 
@@ -209,7 +210,7 @@ async def test_a_task_cannot_take_back_the_unit_that_it_has_just_released():
         await turns(1)
         gate.set_limit(3)
         await asyncio.gather(*tasks)
-        assert admissions.order == "abcd"
+        assert admissions.order == "abdc"
 
 
 # test_acquire_fifo_order_3

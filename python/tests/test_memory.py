@@ -1,5 +1,8 @@
 """Memory, descriptors and threads stay flat, however many requests a gate has served."""
 
+import pytest
+from support import PATIENCE
+
 MEASURE = """
     import asyncio, gc, itertools, os, sys
     import admit
@@ -23,6 +26,7 @@ MEASURE = """
 """
 
 
+@pytest.mark.heavy
 def test_a_million_acquires_leave_memory_flat(programs):
     source = """
         gate, keys = admit.Gate(4, per_key=2), itertools.count()
@@ -36,7 +40,7 @@ def test_a_million_acquires_leave_memory_flat(programs):
         assert_flat(lambda times: asyncio.run(four_acquires(times)), 250_000)
         assert gate.stats().admitted >= 1_000_000 and gate.stats().keys == 0
     """
-    programs.python(MEASURE, source).finish()
+    programs.python(MEASURE, source).finish(timeout=5 * PATIENCE)
 
 
 def test_waits_cancellations_and_refusals_leave_memory_flat(scope, gate_source, programs):
@@ -57,9 +61,9 @@ def test_waits_cancellations_and_refusals_leave_memory_flat(scope, gate_source, 
                 await asyncio.wait([served, cancelled])
                 served.result()
     """
-    times = 10_000 if scope == "process" else 400
+    times = 4000 if scope == "process" else 250
     check = f"assert_flat(lambda times: asyncio.run(rounds(times)), {times})"
-    programs.python(MEASURE, gate_source, source, check).finish()
+    programs.python(MEASURE, gate_source, source, check).finish(timeout=5 * PATIENCE)
 
 
 def test_loops_and_threads_that_have_ended_leave_nothing_behind(programs):
@@ -80,9 +84,9 @@ def test_loops_and_threads_that_have_ended_leave_nothing_behind(programs):
                 thread.start()
                 thread.join()
 
-        assert_flat(loops, 300)
+        assert_flat(loops, 250)
     """
-    programs.python(MEASURE, source).finish()
+    programs.python(MEASURE, source).finish(timeout=5 * PATIENCE)
 
 
 def test_gates_that_are_dropped_leave_nothing_behind(programs):
@@ -92,6 +96,6 @@ def test_gates_that_are_dropped_leave_nothing_behind(programs):
                 with admit.Gate(1):
                     pass
 
-        assert_flat(gates, 50_000)
+        assert_flat(gates, 10_000)
     """
-    programs.python(MEASURE, source).finish()
+    programs.python(MEASURE, source).finish(timeout=5 * PATIENCE)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support import PATIENCE
 
 # The vendor allows 20 calls at once, and 200 calls and 30,000 tokens in each period. It sees a
@@ -24,7 +25,9 @@ CLIENT = """
             threads.add(len(os.listdir("/proc/self/task")))
 
     async def main():
-        async with httpx.AsyncClient(trust_env=False, timeout=60) as client:
+        # httpx checks every idle connection at each request, which costs more than a new one.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        async with httpx.AsyncClient(limits=limits, trust_env=False, timeout=60) as client:
             # Long prompts meet the rate of tokens, and short ones the rate of calls.
             await asyncio.gather(*(ask(client, 500 if n < 300 else 10) for n in range(5000)))
 
@@ -37,14 +40,14 @@ def connections_so_far(redis):
     return int(redis.call("INFO stats").partition("total_connections_received:")[2].split()[0])
 
 
+@pytest.mark.heavy
 def test_5000_tasks_get_no_429_over_one_connection_and_a_few_threads(
     redis, gateway_example, programs
 ):
     vendor = programs.start(gateway_example, "--vendor", 200)
     before = connections_so_far(redis)
     client = programs.python(f"address, vendor = {(redis.url, vendor.read())!r}", CLIENT)
-    client.process.wait(5 * PATIENCE)
-    client.finish()
+    client.finish(timeout=5 * PATIENCE)
 
     report = json.loads(client.read())
     assert report["statuses"] == {"200": 5000}
