@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from admit._native import Gate, Pending, block
 from admit._readings import RateUsage, Stats
-from admit._waiting import wait
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -48,7 +47,7 @@ def awaited(
     @functools.wraps(start, assigned=("__name__", "__qualname__", "__doc__"))
     async def call(aio: Aio, /, *args: P.args, **kwargs: P.kwargs) -> T:
         pending, convert = start(aio._gate, *args, **kwargs)
-        return _result(convert, await wait(pending))
+        return _result(convert, await pending)
 
     return call
 

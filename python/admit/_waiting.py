@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
         Interruption: Callable[[Pending[Any]], Interruption]
 
-        async def wait(self, pending: Pending[T]) -> T: ...
-
         def beside(
             self, work: Callable[[], Coroutine[Any, Any, None]]
         ) -> AbstractAsyncContextManager[None]: ...
@@ -46,6 +44,8 @@ _adapters = _Adapters()
 
 
 def _trio_task() -> object:
+    if "trio" not in _modules:
+        return None
     try:
         return _modules["trio"].lowlevel.current_task()
     except (AttributeError, RuntimeError):
@@ -65,19 +65,21 @@ def _has_gevent_hub() -> bool:
 
 def library() -> Library:
     """The module for the event loop that runs the caller."""
-    is_trio = "trio" in _modules and _trio_task() is not None
-    adapter: Library = _adapters["trio" if is_trio else "asyncio"]
+    adapter: Library = _adapters["asyncio" if _trio_task() is None else "trio"]
     return adapter
 
 
-def wait(pending: Pending[T]) -> Coroutine[Any, Any, T]:
-    if "trio" in _modules:
-        return library().wait(pending)
-    return _adapters["asyncio"].wait(pending)  # type: ignore[no-any-return]
+def asyncio_inbox() -> object:
+    """The inbox and the loop of the calling task, or `None` if it is a task of trio."""
+    return None if _trio_task() is not None else _adapters["asyncio"].inbox()
+
+
+def trio_wait(pending: Pending[Any]) -> object:
+    return _adapters["trio"].wait(pending)
 
 
 def runs_event_loop() -> bool:
-    return _asyncio_loop() is not None or "trio" in _modules and _trio_task() is not None
+    return _asyncio_loop() is not None or _trio_task() is not None
 
 
 def cooperative_wait(pending: Pending[T]) -> T | None:
@@ -90,7 +92,7 @@ def cooperative_wait(pending: Pending[T]) -> T | None:
 
 def current_task() -> int:
     """A number that no other live task, greenlet or thread has."""
-    task = _trio_task() if "trio" in _modules else None
+    task = _trio_task()
     if task is None and (loop := _asyncio_loop()) is not None:
         task = _modules["asyncio"].current_task(loop)
     if task is None and "greenlet" in _modules:

@@ -135,10 +135,10 @@ class _Exchange:
         if isinstance(asked, Permit):
             self.permit = asked
             return
-        waiting, refusal = library(), None
-        async with waiting.beside(lambda: self._cancel_on_disconnect(asked)):
+        refusal = None
+        async with library().beside(lambda: self._cancel_on_disconnect(asked)):
             try:
-                self.permit = await waiting.wait(asked)
+                self.permit = await asked
             except Error as error:
                 refusal = error
         if refusal is not None and not self._has_left:

@@ -13,7 +13,6 @@ use crate::{
     blocking::{block, runs_event_loop},
     errors,
     handle::Handle,
-    interpreter::{call, package},
     pending::{Enter, Pending, Work},
     permit::Permit,
     ready::Ready,
@@ -121,11 +120,13 @@ impl<'py> Asked<'py> {
         enter: impl FnOnce(&Bound<'_, Permit>) -> PyResult<()> + Send + 'static,
     ) -> PyResult<Bound<'py, PyAny>> {
         match self {
-            Self::Admitted(permit) => enter(&permit).and_then(|()| Ready::with(permit.into_any())),
+            Self::Admitted(permit) => {
+                enter(&permit).and_then(|()| Ok(Ready::with(&permit)?.into_any()))
+            }
             Self::Waiting(acquire, stops_when_lost) => {
                 let enter = Some(Box::new(enter) as Enter);
                 let pending = Pending::new(Work::Acquire { acquire, stops_when_lost, enter });
-                call(py, &package(py).wait, (pending,))
+                Ok(Bound::new(py, pending)?.into_any())
             }
         }
     }

@@ -4,7 +4,7 @@ use admit::{
     Reason,
     scope::{Error, Failure, FailureKind},
 };
-use pyo3::prelude::*;
+use pyo3::{prelude::*, types::PyTuple};
 
 use crate::interpreter::package;
 
@@ -52,4 +52,10 @@ pub(crate) fn lease_lost(py: Python<'_>, cause: &Failure) -> PyErr {
 
 pub(crate) fn plain(py: Python<'_>, message: impl ToString) -> PyErr {
     exception(package(py).error.bind(py), message.to_string(), |_| Ok(()))
+}
+
+/// The exception that the arguments of a coroutine's `throw` stand for.
+pub(crate) fn thrown(arguments: &Bound<'_, PyTuple>) -> PyResult<PyErr> {
+    let value = arguments.iter().nth(1).filter(|value| !value.is_none());
+    value.map_or_else(|| arguments.get_item(0), Ok).map(PyErr::from_value)
 }

@@ -1,9 +1,6 @@
 //! The base of the package's gates, with the methods that must be fast.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use admit::scope::FailureKind;
 use pyo3::{
@@ -17,12 +14,12 @@ use crate::{
     asking::Options,
     block::Block,
     errors,
+    gil_cell::GilCell,
     handle::Handle,
-    lock,
     open_blocks::{Caller, Frame, OpenBlocks, Task, current_task},
     pending::{Pending, Reply, Work},
     permit::Permit,
-    ready::Ready,
+    ready::Done,
     recipe::Recipe,
     request::Request,
     scope::Scope,
@@ -32,20 +29,47 @@ use crate::{
 #[pyclass(frozen, subclass, module = "admit._native")]
 pub(crate) struct Gate {
     handle: Arc<Handle>,
-    blocks: Mutex<OpenBlocks>,
+    blocks: GilCell<OpenBlocks>,
+    /// An uncontended block that has ended, whose objects the next one may use.
+    ended: GilCell<Option<Block>>,
 }
 
 impl Gate {
     #[inline]
     fn entrant(&self, py: Python<'_>) -> PyResult<(Frame, Option<Task>)> {
         let frame = Caller::current(py).frame;
-        let needs_task = lock(&self.blocks).needs_task(frame);
+        let needs_task = self.blocks.borrow(py).needs_task(frame);
         Ok((frame, needs_task.then(|| current_task(py)).transpose()?))
     }
 
     #[inline]
-    fn enter(&self, (frame, task): (Frame, Option<Task>), block: Block) {
-        lock(&self.blocks).push(frame, task, block);
+    fn enter(&self, py: Python<'_>, (frame, task): (Frame, Option<Task>), block: Block) {
+        self.blocks.borrow(py).push(frame, task, block);
+    }
+
+    #[inline]
+    fn uncontended(&self, py: Python<'_>) -> PyResult<Option<Block>> {
+        let Some(held) = self.handle.try_uncontended(py) else { return Ok(None) };
+        let ended = self.ended.borrow(py).take();
+        Block::uncontended(py, held, ended).map(Some)
+    }
+
+    #[inline]
+    fn exit(&self, error: &Value<'_>, is_async: bool) -> PyResult<()> {
+        let py = error.py();
+        let caller = Caller::current(py);
+        let mut block = self.blocks.borrow(py).pop(&caller);
+        if block.is_none() {
+            let task = current_task(py)?;
+            block = self.blocks.borrow(py).pop_of_task(task);
+        }
+        let block =
+            block.ok_or_else(|| PyRuntimeError::new_err("this gate has no block to exit"))?;
+        block.exit(error, is_async)?;
+        if block.is_uncontended() {
+            let _older = self.ended.borrow(py).replace(block);
+        }
+        Ok(())
     }
 
     fn call(&self, py: Python<'_>, start: impl FnOnce(&Scope) -> Reply) -> PyResult<Pending> {
@@ -60,12 +84,16 @@ impl Gate {
     fn new(py: Python<'_>, recipe: &Recipe, fallback: Option<&Bound<'_, Self>>) -> PyResult<Self> {
         let fallback = fallback.map(|fallback| Arc::clone(&fallback.get().handle));
         let handle = Handle::new(recipe.clone(), fallback);
-        match handle.make_now(py)? {
+        match handle.make(py)? {
             // Someone else may create the gate before it is used.
             Err(failure) if failure.kind() != FailureKind::NotFound => {
                 Err(errors::of(py, failure.into()))
             }
-            _ => Ok(Self { handle: Arc::new(handle), blocks: Mutex::default() }),
+            _ => Ok(Self {
+                handle: Arc::new(handle),
+                blocks: GilCell::default(),
+                ended: GilCell::default(),
+            }),
         }
     }
 
@@ -108,43 +136,48 @@ impl Gate {
 
     fn __enter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Permit>> {
         let entrant = self.entrant(py)?;
-        let permit = Options::default().wait(py, &self.handle)?;
-        self.enter(entrant, Block::enter(&permit, false)?);
+        let block = match self.uncontended(py)? {
+            Some(block) => block,
+            None => Block::enter(&Options::default().wait(py, &self.handle)?, false)?,
+        };
+        let permit = block.permit(py);
+        self.enter(py, entrant, block);
         Ok(permit)
     }
 
-    #[pyo3(signature = (_class, error, _traceback, /))]
+    #[pyo3(signature = (_kind, error, _traceback, /))]
     fn __exit__(
         &self,
-        _class: &Value<'_>,
+        _kind: &Value<'_>,
         error: &Value<'_>,
         _traceback: &Value<'_>,
     ) -> PyResult<()> {
-        let caller = Caller::current(error.py());
-        let mut block = lock(&self.blocks).pop(&caller);
-        if block.is_none() {
-            let task = current_task(error.py())?;
-            block = lock(&self.blocks).pop_of_task(task);
-        }
-        block.ok_or_else(|| PyRuntimeError::new_err("this gate has no block to exit"))?.exit(error)
+        self.exit(error, false)
     }
 
     fn __aenter__<'py>(this: &Bound<'py, Self>) -> PyResult<Value<'py>> {
-        let (py, gate) = (this.py(), this.clone().unbind());
+        let py = this.py();
         let entrant = this.get().entrant(py)?;
+        if let Some(block) = this.get().uncontended(py)?
+            && let Some(ready) = block.ready(py)
+        {
+            this.get().enter(py, entrant, block);
+            return Ok(ready);
+        }
+        let gate = this.clone().unbind();
         Options::default().ask(py, &this.get().handle)?.awaitable(py, move |permit| {
-            Block::enter(permit, true).map(|block| gate.get().enter(entrant, block))
+            Block::enter(permit, true).map(|block| gate.get().enter(permit.py(), entrant, block))
         })
     }
 
-    #[pyo3(signature = (class, error, traceback, /))]
+    #[pyo3(signature = (_kind, error, _traceback, /))]
     fn __aexit__(
         &self,
-        class: &Value<'_>,
+        _kind: &Value<'_>,
         error: &Value<'_>,
-        traceback: &Value<'_>,
-    ) -> PyResult<Py<Ready>> {
-        self.__exit__(class, error, traceback).and_then(|()| Ready::none(error.py()))
+        _traceback: &Value<'_>,
+    ) -> PyResult<Py<Done>> {
+        self.exit(error, true).and_then(|()| Done::get(error.py()))
     }
 
     fn _stats(&self, py: Python<'_>) -> PyResult<Pending> {

@@ -1,9 +1,9 @@
 //! A gate as one process has it.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use admit::{
-    AnyGate,
+    AnyGate, AnyPermit,
     scope::{Change, Failure},
 };
 use pyo3::prelude::*;
@@ -11,8 +11,8 @@ use pyo3::prelude::*;
 use crate::{
     errors,
     fork::Own,
+    gil_cell::GilCell,
     interpreter::{call, package},
-    lock,
     pending::Reply,
     recipe::Recipe,
     scope::Scope,
@@ -23,7 +23,7 @@ pub(crate) struct Handle {
     pub(crate) is_shared: bool,
     pub(crate) stops_when_lost: bool,
     fallback: Option<Arc<Handle>>,
-    state: Mutex<State>,
+    state: GilCell<State>,
 }
 
 struct State {
@@ -40,31 +40,25 @@ pub(crate) struct Made {
 impl Handle {
     pub(crate) fn new(recipe: Recipe, fallback: Option<Arc<Self>>) -> Self {
         let (is_shared, stops_when_lost) = (recipe.is_shared(), recipe.stops_when_lost);
-        let state = Mutex::new(State { recipe, made: Own::none() });
+        let state = GilCell::new(State { recipe, made: Own::none() });
         Self { is_shared, stops_when_lost, fallback, state }
     }
 
-    /// `use_gate` runs under a lock, so it must not call Python.
+    /// `use_gate` runs during a borrow, so it must not call Python.
     #[inline]
     pub(crate) fn with<T>(&self, py: Python<'_>, use_gate: impl FnOnce(&Made) -> T) -> PyResult<T> {
         loop {
-            let state = lock(&self.state);
-            match state.made.get() {
-                Some(made) => return Ok(use_gate(made)),
-                None => self.make(py, state)?.map_err(|it| errors::of(py, it.into()))?,
+            if let Some(made) = self.state.borrow(py).made.get() {
+                return Ok(use_gate(made));
             }
+            self.make(py)?.map_err(|it| errors::of(py, it.into()))?;
         }
     }
 
     /// Makes the gate now, and keeps the gate's own failure apart from Python's errors.
-    pub(crate) fn make_now(&self, py: Python<'_>) -> PyResult<Result<(), Failure>> {
-        self.make(py, lock(&self.state))
-    }
-
     #[cold]
-    fn make(&self, py: Python<'_>, state: MutexGuard<'_, State>) -> PyResult<Result<(), Failure>> {
-        let recipe = state.recipe.clone();
-        drop(state);
+    pub(crate) fn make(&self, py: Python<'_>) -> PyResult<Result<(), Failure>> {
+        let recipe = self.state.borrow(py).recipe.clone();
         let fallback = self.fallback.as_ref().map(|it| it.with(py, |made| made.any.clone()));
         let fallback = fallback.transpose()?;
         let made = if self.is_shared {
@@ -75,7 +69,7 @@ impl Handle {
         };
         Ok(made.map(|scope| {
             let any = fallback.into_iter().fold(scope.any(), AnyGate::or_if_unavailable);
-            let mut state = lock(&self.state);
+            let mut state = self.state.borrow(py);
             // Another thread may have been quicker.
             if state.made.get().is_none() {
                 state.made = Own::new(Made { scope, any });
@@ -83,9 +77,17 @@ impl Handle {
         }))
     }
 
+    /// One unit, if the gate is in this process and can give it without a request.
+    #[inline]
+    pub(crate) fn try_uncontended(&self, py: Python<'_>) -> Option<AnyPermit> {
+        let state = self.state.borrow(py);
+        let Scope::InProcess(gate) = &state.made.get()?.scope else { return None };
+        Some(gate.try_uncontended(String::new())?.into_owned().into())
+    }
+
     pub(crate) fn change(&self, py: Python<'_>, change: Change) -> PyResult<Reply> {
         let scope = self.with(py, |made| made.scope.clone())?;
-        lock(&self.state).recipe.remember(&change);
+        self.state.borrow(py).recipe.remember(&change);
         Ok(scope.change(change))
     }
 }

@@ -7,23 +7,30 @@ use std::{
     cell::RefCell,
     io::Write,
     net::TcpStream,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::Wake,
 };
 
 use pyo3::prelude::*;
 
-use crate::{fork::Own, interpreter::call, lock};
+use crate::{
+    arguments::Value,
+    asyncio::{self, Loop},
+    fork::Own,
+    gil_cell::GilCell,
+    interpreter::{call, package},
+};
 
 /// The wake-ups for one event loop.
 #[pyclass(frozen, module = "admit._native")]
 pub(crate) struct Inbox {
     queue: Own<Arc<Mutex<Queue>>>,
-    /// Completes a future and returns true, if the caller is a task of that future's loop.
-    complete_now: Option<Py<PyAny>>,
+    pub(crate) asyncio: Option<Loop>,
 }
 
-/// Unlike this module's other locks, its lock is taken without the GIL too.
+/// The inbox in which a task of asyncio last waited, until it closes.
+static LAST: GilCell<Option<Py<Inbox>>> = GilCell::new(None);
+
 struct Queue {
     woken: Vec<Arc<Signal>>,
     /// Any stream socket, or `None` once the loop has closed.
@@ -34,12 +41,11 @@ struct Queue {
 pub(crate) struct Signal {
     queue: Arc<Mutex<Queue>>,
     /// Its owner empties this before letting go, so no thread of Rust's drops a Python object.
-    target: Mutex<Option<Target>>,
+    target: GilCell<Option<(Py<Inbox>, Py<PyAny>)>>,
 }
 
-struct Target {
-    future: Py<PyAny>,
-    complete_now: Option<Py<PyAny>>,
+fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 thread_local! {
@@ -51,8 +57,8 @@ thread_local! {
 impl Inbox {
     /// Takes over `socket`, which has been detached and does not block.
     #[new]
-    #[pyo3(signature = (socket, complete_now=None))]
-    fn new(socket: u64, complete_now: Option<Py<PyAny>>) -> Self {
+    #[pyo3(signature = (socket, asyncio=None))]
+    fn new(socket: u64, asyncio: Option<Loop>) -> Self {
         // SAFETY: the package passes only what `socket.detach` has returned, which has no owner.
         let socket = unsafe {
             #[cfg(unix)]
@@ -62,7 +68,7 @@ impl Inbox {
             socket
         };
         let queue = Queue { woken: Vec::new(), socket: Some(socket) };
-        Self { queue: Own::new(Arc::new(Mutex::new(queue))), complete_now }
+        Self { queue: Own::new(Arc::new(Mutex::new(queue))), asyncio }
     }
 
     /// Whether it belongs to the parent of this process.
@@ -72,13 +78,14 @@ impl Inbox {
     }
 
     /// The futures to complete. Read the socket first.
-    fn take(&self) -> Vec<Py<PyAny>> {
+    fn take(&self, py: Python<'_>) -> Vec<Py<PyAny>> {
         let woken = self.queue.get().map(|queue| std::mem::take(&mut lock(queue).woken));
-        woken.into_iter().flatten().filter_map(|signal| signal.take_future()).collect()
+        woken.into_iter().flatten().filter_map(|signal| signal.take_future(py)).collect()
     }
 
     /// Stops the writes, so that the socket's other end can be closed.
-    fn close(&self) {
+    fn close(&self, py: Python<'_>) {
+        let _last = LAST.borrow(py).take();
         if let Some(queue) = self.queue.get() {
             let _ended = std::mem::replace(&mut *lock(queue), Queue::CLOSED);
         }
@@ -90,18 +97,41 @@ impl Queue {
 }
 
 impl Inbox {
+    /// The inbox and the loop of the calling task, or `None` if it is a task of trio.
+    pub(crate) fn of_task(py: Python<'_>) -> PyResult<Option<(Bound<'_, Self>, Value<'_>)>> {
+        let last = LAST.borrow(py).as_ref().map(|last| last.bind(py).clone());
+        if let Some(last) = last.filter(|last| !last.get().inherited())
+            && let Some(running) = last.get().running(py, true)?
+        {
+            return Ok(Some((last, running)));
+        }
+        let found: Option<(Bound<'_, Self>, Value<'_>)> =
+            call(py, &package(py).asyncio_inbox, ())?.extract()?;
+        let next = found.as_ref().map(|(inbox, _)| inbox.clone().unbind());
+        let _last = std::mem::replace(&mut *LAST.borrow(py), next);
+        Ok(found)
+    }
+
+    pub(crate) fn running<'py>(
+        &self,
+        py: Python<'py>,
+        is_task: bool,
+    ) -> PyResult<Option<Value<'py>>> {
+        self.asyncio.as_ref().map_or(Ok(None), |asyncio| asyncio.running(py, is_task))
+    }
+
     /// `None` if the inbox is inherited.
-    pub(crate) fn signal(&self, future: Bound<'_, PyAny>) -> Option<Arc<Signal>> {
-        let complete_now = self.complete_now.as_ref().map(|it| it.clone_ref(future.py()));
-        let target = Mutex::new(Some(Target { future: future.unbind(), complete_now }));
-        Some(Arc::new(Signal { queue: Arc::clone(self.queue.get()?), target }))
+    pub(crate) fn signal(this: &Bound<'_, Self>, future: &Value<'_>) -> Option<Arc<Signal>> {
+        let queue = Arc::clone(this.get().queue.get()?);
+        let target = GilCell::new(Some((this.clone().unbind(), future.clone().unbind())));
+        Some(Arc::new(Signal { queue, target }))
     }
 }
 
 impl Signal {
-    pub(crate) fn take_future(&self) -> Option<Py<PyAny>> {
-        let target = lock(&self.target).take();
-        target.map(|target| target.future)
+    pub(crate) fn take_future(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+        let target = self.target.borrow(py).take();
+        target.map(|(_, future)| future)
     }
 
     fn post(self: Arc<Self>) {
@@ -113,14 +143,16 @@ impl Signal {
         woken.push(Arc::clone(&self));
     }
 
-    fn complete_now(&self, py: Python<'_>) -> PyResult<bool> {
-        let (future, complete_now) = match &*lock(&self.target) {
-            Some(Target { future, complete_now: Some(complete_now) }) => {
-                (future.clone_ref(py), complete_now.clone_ref(py))
-            }
-            target => return Ok(target.is_none()),
+    /// Returns false if the future's loop does not run the caller.
+    fn complete_now(&self, py: Python<'_>, is_task: bool) -> PyResult<bool> {
+        let (inbox, future) = match &*self.target.borrow(py) {
+            Some((inbox, future)) => (inbox.clone_ref(py), future.bind(py).clone()),
+            None => return Ok(true),
         };
-        call(py, &complete_now, (future,))?.is_truthy()
+        match inbox.get().running(py, is_task)? {
+            Some(_) => asyncio::complete(&future).map(|()| true),
+            None => Ok(false),
+        }
     }
 }
 
@@ -139,15 +171,25 @@ impl Wake for Signal {
 }
 
 /// Runs `change`, which calls no Python. If it wakes tasks of the caller's own loop, their futures
-/// are completed here, with no trip through the socket.
-pub(crate) fn waking_directly<T>(py: Python<'_>, change: impl FnOnce() -> T) -> PyResult<T> {
-    let (result, woken) = HELD_BACK.with(|held| {
+/// are completed here, with no trip through the socket. `is_task` says that the caller is a task.
+#[inline]
+pub(crate) fn waking_directly(
+    py: Python<'_>,
+    is_task: bool,
+    change: impl FnOnce(),
+) -> PyResult<()> {
+    let woken = HELD_BACK.with(|held| {
         held.replace(Some(Vec::new()));
-        (change(), held.take())
+        change();
+        held.take().unwrap_or_default()
     });
-    let mut outcome = Ok(result);
-    for signal in woken.into_iter().flatten() {
-        match signal.complete_now(py) {
+    if woken.is_empty() { Ok(()) } else { complete_or_post(py, is_task, woken) }
+}
+
+fn complete_or_post(py: Python<'_>, is_task: bool, woken: Vec<Arc<Signal>>) -> PyResult<()> {
+    let mut outcome = Ok(());
+    for signal in woken {
+        match signal.complete_now(py, is_task) {
             Ok(true) => {}
             Ok(false) => signal.post(),
             // Such as Ctrl-C, which must reach the caller and cost no wake-up.

@@ -38,7 +38,9 @@ package! {
     release_at_worker_exit = "admit._workers" "release_at_exit",
     current_task = "admit._waiting" "current_task",
     runs_event_loop = "admit._waiting" "runs_event_loop",
-    wait = "admit._waiting" "wait",
+    asyncio_inbox = "admit._waiting" "asyncio_inbox",
+    trio_wait = "admit._waiting" "trio_wait",
+    modules = "sys" "modules",
     warn = "warnings" "warn",
 }
 
@@ -99,6 +101,12 @@ pub(crate) fn caller(py: Python<'_>) -> Option<(usize, Bound<'_, PyAny>)> {
         let code = || Bound::from_owned_ptr(py, ffi::PyFrame_GetCode(frame).cast());
         (!frame.is_null()).then(|| (frame.addr(), code()))
     }
+}
+
+#[inline]
+pub(crate) fn references(object: &Bound<'_, PyAny>) -> isize {
+    // SAFETY: the object is alive, and this thread has the GIL.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) }
 }
 
 /// Warns from a destructor, which must leave alone any exception that is on its way.

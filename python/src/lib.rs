@@ -4,17 +4,18 @@
 //! Python's threads and event loops wait for their futures. It keeps three rules of its own:
 //!
 //! - No waker calls Python, and no thread of Rust's owns a Python object; see [`inbox`].
-//! - Its locks are taken only with the GIL, and never across a call to Python. So none is
-//!   contended, and none is held when Python forks.
+//! - The GIL guards its state, so none is in use when Python forks; see [`gil_cell`].
 //! - What a child of `fork` inherits is neither used nor dropped there; see [`fork`].
 
 mod arguments;
 mod asking;
+mod asyncio;
 mod block;
 mod blocking;
 mod errors;
 mod fork;
 mod gate;
+mod gil_cell;
 mod handle;
 mod http;
 mod inbox;
@@ -28,13 +29,7 @@ mod request;
 mod scope;
 mod settings;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use pyo3::prelude::*;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Gives up all leases of this process, and waits briefly until the servers have been told.
 #[pyfunction]

@@ -2,18 +2,25 @@
 
 use std::{
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
 
 use admit::{AnyAcquire, scope::Failure};
-use pyo3::{prelude::*, types::PyType};
+use pyo3::{
+    exceptions::PyStopIteration,
+    intern,
+    prelude::*,
+    types::{PyTuple, PyType},
+};
 
 use crate::{
-    errors,
+    arguments::Value,
+    asyncio, errors,
     fork::Own,
+    gil_cell::GilCell,
     inbox::{Inbox, Signal, waking_directly},
-    lock,
+    interpreter::{call, package},
     permit::Permit,
 };
 
@@ -34,9 +41,13 @@ pub(crate) enum Work {
     Stop(Py<Permit>),
 }
 
-/// It is polled until it gives an answer, or is cancelled. A drop cancels it too.
+/// It is awaited, or polled until it gives an answer. A drop cancels it.
 #[pyclass(frozen, module = "admit._native")]
-pub(crate) struct Pending(Mutex<State>);
+pub(crate) struct Pending {
+    state: GilCell<State>,
+    /// While a task of asyncio awaits it, the inbox of that task's loop, and the loop.
+    awaiter: GilCell<Option<(Py<Inbox>, Py<PyAny>)>>,
+}
 
 struct State {
     work: Own<Work>,
@@ -58,7 +69,7 @@ impl Work {
                 Ok(json.unwrap_or_default().into_pyobject(py)?.into_any())
             }
             Self::Stop(permit) => {
-                ready!(permit.get().poll_stop(cx));
+                ready!(permit.get().poll_stop(py, cx));
                 Ok(permit.bind(py).clone().into_any())
             }
         })
@@ -67,13 +78,49 @@ impl Work {
 
 impl Pending {
     pub(crate) fn new(work: Work) -> Self {
-        Self(Mutex::new(State { work: Own::new(work), signal: None }))
+        let state = GilCell::new(State { work: Own::new(work), signal: None });
+        Self { state, awaiter: GilCell::default() }
     }
 
     /// Empties it, and returns its work and the future that its last poll was to complete.
-    fn take(&self) -> (Option<Work>, Option<Py<PyAny>>) {
-        let mut state = lock(&self.0);
-        (state.work.take(), state.signal.take().and_then(|signal| signal.take_future()))
+    fn take(&self, py: Python<'_>) -> (Option<Work>, Option<Py<PyAny>>) {
+        let (work, signal) = {
+            let mut state = self.state.borrow(py);
+            (state.work.take(), state.signal.take())
+        };
+        (work, signal.and_then(|signal| signal.take_future(py)))
+    }
+
+    fn give_up(&self, py: Python<'_>, is_task: bool) -> PyResult<Option<Py<PyAny>>> {
+        let (work, future) = self.take(py);
+        if let Some(Work::Acquire { acquire, .. }) = work {
+            waking_directly(py, is_task, || drop(acquire))?;
+        }
+        Ok(future)
+    }
+
+    /// One step of a task of asyncio: the answer, or else the future that the task must wait for.
+    fn step<'py>(&self, py: Python<'py>) -> PyResult<Result<Value<'py>, Value<'py>>> {
+        let has_slept = self.state.borrow(py).signal.is_some();
+        if has_slept && let Some(answer) = self.poll(py)? {
+            return Ok(Ok(answer));
+        }
+        let (inbox, running) = match &*self.awaiter.borrow(py) {
+            Some((inbox, running)) => (inbox.bind(py).clone(), running.bind(py).clone()),
+            None => return Err(errors::plain(py, ENDED)),
+        };
+        let future = asyncio::future(&running)?;
+        Ok(self.subscribe(&inbox, &future)?.ok_or(future))
+    }
+
+    /// Ends a task's wait, whether or not it has its answer.
+    fn stop_awaiting(this: &Bound<'_, Self>) -> PyResult<()> {
+        let awaiter = this.get().awaiter.borrow(this.py()).take();
+        if let Some(asyncio) = awaiter.as_ref().and_then(|(inbox, _)| inbox.get().asyncio.as_ref())
+        {
+            asyncio.waits.bind(this.py()).discard(this)?;
+        }
+        this.get().give_up(this.py(), true).map(drop)
     }
 
     pub(crate) fn poll_with<'py>(
@@ -82,14 +129,14 @@ impl Pending {
         waker: &Waker,
         signal: Option<Arc<Signal>>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let mut work = self.take().0;
+        let mut work = self.take(py).0;
         match work.as_mut().map(|work| work.poll(py, waker)).zip(work) {
             Some((Poll::Pending, work)) => {
-                *lock(&self.0) = State { work: Own::new(work), signal };
+                *self.state.borrow(py) = State { work: Own::new(work), signal };
                 Ok(None)
             }
             over => {
-                drop(signal.map(|signal| signal.take_future()));
+                drop(signal.map(|signal| signal.take_future(py)));
                 match over {
                     Some((Poll::Ready(answer), _)) => answer.map(Some),
                     _ => Err(errors::plain(py, ENDED)),
@@ -118,26 +165,64 @@ impl Pending {
     /// The same, and otherwise has `inbox` give out `future` when it is time to poll again.
     fn subscribe<'py>(
         &self,
-        inbox: &Inbox,
-        future: Bound<'py, PyAny>,
+        inbox: &Bound<'py, Inbox>,
+        future: &Bound<'py, PyAny>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let py = future.py();
-        let signal = inbox.signal(future).ok_or_else(|| errors::plain(py, ENDED))?;
+        let signal = Inbox::signal(inbox, future).ok_or_else(|| errors::plain(py, ENDED))?;
         self.poll_with(py, &Arc::clone(&signal).into(), Some(signal))
     }
 
     /// Leaves the queue, or gives back what it was granted. Returns the future that waits for it.
     pub(crate) fn cancel(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
-        let (work, future) = self.take();
-        if let Some(Work::Acquire { acquire, .. }) = work {
-            waking_directly(py, || drop(acquire))?;
+        self.give_up(py, false)
+    }
+
+    fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Value<'py>> {
+        let py = this.py();
+        let Some((inbox, running)) = Inbox::of_task(py)? else {
+            return call(py, &package(py).trio_wait, (this,))?
+                .call_method0(intern!(py, "__await__"));
+        };
+        if let Some(asyncio) = &inbox.get().asyncio {
+            asyncio.waits.bind(py).add(this)?;
         }
-        Ok(future)
+        let _last = this.get().awaiter.borrow(py).replace((inbox.unbind(), running.unbind()));
+        Ok(this.clone().into_any())
+    }
+
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(this: &Bound<'py, Self>) -> PyResult<Value<'py>> {
+        let end = match this.get().step(this.py()) {
+            Ok(Err(future)) => return Ok(future),
+            Ok(Ok(answer)) => PyStopIteration::new_err((answer.unbind(),)),
+            Err(error) => error,
+        };
+        Self::stop_awaiting(this).and(Err(end))
+    }
+
+    #[pyo3(signature = (_value, /))]
+    fn send<'py>(this: &Bound<'py, Self>, _value: &Value<'py>) -> PyResult<Value<'py>> {
+        Self::__next__(this)
+    }
+
+    #[pyo3(signature = (*error))]
+    fn throw(this: &Bound<'_, Self>, error: &Bound<'_, PyTuple>) -> PyResult<()> {
+        Self::stop_awaiting(this).and(Err(errors::thrown(error)?))
+    }
+
+    fn close(this: &Bound<'_, Self>) -> PyResult<()> {
+        Self::stop_awaiting(this)
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        self.take();
+        if self.state.get_mut().signal.is_some() {
+            Python::try_attach(|py| drop(self.take(py)));
+        }
     }
 }

@@ -1,9 +1,6 @@
 //! The right to run.
 
-use std::{
-    sync::Mutex,
-    task::{Context, Poll, Waker},
-};
+use std::task::{Context, Poll, Waker};
 
 use admit::{AnyPermit, Outcome, scope::Failure};
 use pyo3::{
@@ -16,9 +13,9 @@ use crate::{
     arguments::{self, Value},
     errors,
     fork::Own,
+    gil_cell::GilCell,
     inbox::waking_directly,
     interpreter::{call, package, warn_on_drop},
-    lock,
 };
 
 /// The right to run. A `with` block releases it; otherwise call `release`.
@@ -35,7 +32,7 @@ pub(crate) struct Permit {
     token: Option<u64>,
     slots: Box<[String]>,
     stops_when_lost: bool,
-    state: Mutex<State>,
+    state: GilCell<State>,
 }
 
 struct State {
@@ -47,6 +44,12 @@ struct State {
 }
 
 impl State {
+    #[inline]
+    fn new(held: AnyPermit) -> Self {
+        let wants_outcome = held.wants_outcome();
+        Self { held: Own::new(held), wants_outcome, was_lost: false, stop: None }
+    }
+
     fn poll_stop(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.stop.is_none()
             && let Some(held) = self.held.get_mut()
@@ -83,26 +86,44 @@ impl Permit {
             token,
             slots: if is_shared { held.slots().into() } else { Box::default() },
             stops_when_lost: stops_when_lost && token.is_some(),
-            state: Mutex::new(State {
-                wants_outcome: held.wants_outcome(),
-                held: Own::new(held),
-                was_lost: false,
-                stop: None,
-            }),
+            state: GilCell::new(State::new(held)),
         }
     }
 
+    /// Makes a released permit hold `held`, which is just like the one that it held before.
+    #[inline]
+    pub(crate) fn refill(&self, py: Python<'_>, held: AnyPermit) {
+        *self.state.borrow(py) = State::new(held);
+    }
+
     /// Ready once the lease is lost, if the permit is still held and its work must stop.
-    pub(crate) fn poll_stop(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut state = lock(&self.state);
+    pub(crate) fn poll_stop(&self, py: Python<'_>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state.borrow(py);
         if state.held.get().is_some() { state.poll_stop(cx) } else { Poll::Pending }
+    }
+
+    /// Releases it at the end of work that raised `error`, or nothing.
+    #[inline]
+    pub(crate) fn finish(
+        &self,
+        py: Python<'_>,
+        error: Option<&Value<'_>>,
+        is_task: bool,
+    ) -> PyResult<()> {
+        let Some(error) = error else { return self.end(py, Some(Outcome::Success), is_task) };
+        let wants_outcome = self.state.borrow(py).wants_outcome;
+        let outcome = wants_outcome.then(|| call(py, &package(py).outcome_of, (error,)));
+        let outcome = outcome.transpose().and_then(|outcome| {
+            arguments::optional("outcome", outcome.as_ref(), arguments::outcome)
+        });
+        self.end(py, *outcome.as_ref().unwrap_or(&None), is_task).and(outcome.map(drop))
     }
 
     /// Releases it, after recording `outcome` if nothing has been recorded.
     #[inline]
-    fn end(&self, py: Python<'_>, outcome: Option<Outcome>) -> PyResult<()> {
-        waking_directly(py, || {
-            let mut state = lock(&self.state);
+    fn end(&self, py: Python<'_>, outcome: Option<Outcome>, is_task: bool) -> PyResult<()> {
+        waking_directly(py, is_task, || {
+            let mut state = self.state.borrow(py);
             if self.token.is_some() {
                 state.stop_now();
                 state.was_lost |= state.held.get().is_some_and(AnyPermit::is_lost);
@@ -123,21 +144,21 @@ impl Permit {
 
     /// Whether its lease on Redis was lost before it was released.
     #[getter]
-    fn lost(&self) -> bool {
-        let state = lock(&self.state);
+    fn lost(&self, py: Python<'_>) -> bool {
+        let state = self.state.borrow(py);
         state.was_lost || state.held.get().is_some_and(AnyPermit::is_lost)
     }
 
     /// Gives the units back. A second call does nothing.
     pub(crate) fn release(&self, py: Python<'_>) -> PyResult<()> {
-        self.end(py, None)
+        self.end(py, None, false)
     }
 
     /// Replaces the estimated costs with the real ones, as in `settle(tokens=830)`.
     #[pyo3(signature = (**costs))]
-    fn settle(&self, costs: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+    fn settle(&self, py: Python<'_>, costs: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         let costs = arguments::optional("costs", costs.map(Bound::as_any), arguments::costs)?;
-        if let Some((held, costs)) = lock(&self.state).held.get().zip(costs) {
+        if let Some((held, costs)) = self.state.borrow(py).held.get().zip(costs) {
             for (unit, cost) in costs.iter() {
                 held.settle(unit, cost);
             }
@@ -147,14 +168,14 @@ impl Permit {
 
     /// Tells an adaptive gate how the work went: "success", "overload" or "abandoned". `None`
     /// means that it says nothing of the load. Only the first call counts.
-    fn record(&self, outcome: &Value<'_>) -> PyResult<()> {
+    fn record(&self, py: Python<'_>, outcome: &Value<'_>) -> PyResult<()> {
         let outcome = arguments::optional("outcome", Some(outcome), arguments::outcome)?;
-        lock(&self.state).record(outcome);
+        self.state.borrow(py).record(outcome);
         Ok(())
     }
 
-    fn _record_status(&self, status: u16) {
-        lock(&self.state).record(admit::http::outcome(status));
+    fn _record_status(&self, py: Python<'_>, status: u16) {
+        self.state.borrow(py).record(admit::http::outcome(status));
     }
 
     /// Whether it has a lease whose loss must stop the work.
@@ -163,16 +184,8 @@ impl Permit {
         self.stops_when_lost
     }
 
-    /// Releases it at the end of work that raised `error`, or nothing.
-    #[inline]
-    pub(crate) fn _finish(&self, py: Python<'_>, error: Option<&Value<'_>>) -> PyResult<()> {
-        let Some(error) = error else { return self.end(py, Some(Outcome::Success)) };
-        let wants_outcome = lock(&self.state).wants_outcome;
-        let outcome = wants_outcome.then(|| call(py, &package(py).outcome_of, (error,)));
-        let outcome = outcome.transpose().and_then(|outcome| {
-            arguments::optional("outcome", outcome.as_ref(), arguments::outcome)
-        });
-        self.end(py, *outcome.as_ref().unwrap_or(&None)).and(outcome.map(drop))
+    fn _finish(&self, py: Python<'_>, error: Option<&Value<'_>>) -> PyResult<()> {
+        self.finish(py, error, false)
     }
 
     /// Raises `LeaseLost` if the work had to stop.
@@ -181,12 +194,12 @@ impl Permit {
         if !self.stops_when_lost {
             return Ok(());
         }
-        let stop = lock(&self.state).stop_now().cloned();
+        let stop = self.state.borrow(py).stop_now().cloned();
         stop.map_or(Ok(()), |cause| Err(errors::lease_lost(py, &cause)))
     }
 
-    fn __repr__(&self) -> String {
-        let state = if lock(&self.state).held.get().is_some() { "held" } else { "released" };
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let state = if self.state.borrow(py).held.get().is_some() { "held" } else { "released" };
         format!("<admit.Permit of weight {}, {state}>", self.weight)
     }
 }
@@ -194,7 +207,7 @@ impl Permit {
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        if self.state.get_mut().is_ok_and(|state| state.held.take().is_some()) {
+        if self.state.get_mut().held.take().is_some() {
             warn_on_drop::<PyResourceWarning>(
                 "a permit was garbage collected, which released it; \
                  use `with`, or keep the permit and call its release()",

@@ -1,20 +1,18 @@
 //! An awaitable that needs no wait.
 
-use pyo3::{exceptions::PyStopIteration, prelude::*, sync::PyOnceLock};
+use pyo3::{exceptions::PyStopIteration, prelude::*, sync::PyOnceLock, types::PyTuple};
 
+/// It can be awaited many times, and then raises the same `StopIteration`.
 #[pyclass(frozen, module = "admit._native")]
-pub(crate) struct Ready(Option<Py<PyAny>>);
+pub(crate) struct Ready(Py<PyAny>);
 
 impl Ready {
-    #[inline]
-    pub(crate) fn with<'py>(value: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(Bound::new(value.py(), Self(Some(value.unbind())))?.into_any())
-    }
+    /// How many references it has to its value: the exception's `args` and `value`.
+    pub(crate) const REFERENCES: isize = 2;
 
-    #[inline]
-    pub(crate) fn none(py: Python<'_>) -> PyResult<Py<Self>> {
-        static NONE: PyOnceLock<Py<Ready>> = PyOnceLock::new();
-        Ok(NONE.get_or_try_init(py, || Py::new(py, Self(None)))?.clone_ref(py))
+    pub(crate) fn with<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        let stop = value.py().get_type::<PyStopIteration>().call1((value,))?;
+        Bound::new(value.py(), Self(stop.unbind()))
     }
 }
 
@@ -29,9 +27,26 @@ impl Ready {
     }
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<()>> {
-        match &self.0 {
-            Some(value) => Err(PyStopIteration::new_err((value.clone_ref(py),))),
-            None => Ok(None),
-        }
+        Err(PyErr::from_value(self.0.bind(py).clone()))
+    }
+}
+
+/// An awaitable that gives `None`, which takes no exception. It has an exhausted iterator.
+#[pyclass(frozen, module = "admit._native")]
+pub(crate) struct Done(Py<PyAny>);
+
+impl Done {
+    #[inline]
+    pub(crate) fn get(py: Python<'_>) -> PyResult<Py<Self>> {
+        static DONE: PyOnceLock<Py<Done>> = PyOnceLock::new();
+        let make = || Py::new(py, Self(PyTuple::empty(py).try_iter()?.into_any().unbind()));
+        Ok(DONE.get_or_try_init(py, make)?.clone_ref(py))
+    }
+}
+
+#[pymethods]
+impl Done {
+    fn __await__(&self, py: Python<'_>) -> Py<PyAny> {
+        self.0.clone_ref(py)
     }
 }

@@ -1,4 +1,4 @@
-"""Waiting as a task of asyncio, or of anyio on asyncio."""
+"""What a task of asyncio needs, or one of anyio on asyncio. The wait itself is in Rust."""
 
 from __future__ import annotations
 
@@ -6,24 +6,32 @@ import asyncio
 import contextlib
 import sys
 import weakref
-from asyncio import AbstractEventLoop, Future, current_task, get_running_loop
+from asyncio import AbstractEventLoop, current_task, get_running_loop
 from asyncio.events import _get_running_loop
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from admit._loops.wakeups import Wakeups
-from admit._native import Pending
-
-T = TypeVar("T")
+from admit._native import Inbox, Pending
 
 _by_loop: dict[int, Wakeups] = {}
+
+
+class LoopFacts(NamedTuple):
+    """What the extension module needs in order to let a task of one loop wait."""
+
+    address: int
+    waits: set[Pending[Any]]
+    running_loop: Callable[[], object] = _get_running_loop
+    current_task: Callable[[AbstractEventLoop], object] = current_task
 
 
 class _Reader:
     """Only the loop refers to this, and a loop that closes lets go of its readers."""
 
     def __init__(self, loop: AbstractEventLoop) -> None:
-        self.wakeups = _by_loop[id(loop)] = Wakeups(_complete_now)
+        facts = LoopFacts(id(loop), set())
+        self.wakeups = _by_loop[id(loop)] = Wakeups(facts.waits, facts)
         self.forget = lambda key=id(loop), table=_by_loop: table.pop(key, None)
         try:
             loop.add_reader(self.wakeups.socket.fileno(), self.deliver)
@@ -51,35 +59,9 @@ def _wakeups(loop: AbstractEventLoop) -> Wakeups:
     return _by_loop.get(id(loop)) or _Reader(loop).wakeups
 
 
-def _complete_now(future: Future[None]) -> bool:
-    loop = _get_running_loop()
-    # With no task running, this may be a signal handler, and the loop may be asleep.
-    if loop is not future.get_loop() or current_task(loop) is None:
-        return False
-    if not future.done():
-        future.set_result(None)
-    return True
-
-
-async def wait(pending: Pending[T]) -> T:
+def inbox() -> tuple[Inbox, AbstractEventLoop]:
     loop = get_running_loop()
-    wakeups = _by_loop.get(id(loop)) or _wakeups(loop)
-    wakeups.waits.add(pending)
-    try:
-        future = loop.create_future()
-        answer = pending.subscribe(wakeups.inbox, future)
-        while answer is None:
-            await future
-            answer = pending.poll()
-            if answer is None:
-                future = loop.create_future()
-                answer = pending.subscribe(wakeups.inbox, future)
-        return answer
-    except BaseException:
-        pending.cancel()
-        raise
-    finally:
-        wakeups.waits.discard(pending)
+    return _wakeups(loop).inbox, loop
 
 
 class Interruption:

@@ -20,7 +20,7 @@ class _Reader:
     """Watches the socket only while a greenlet waits, so that an idle hub can end."""
 
     def __init__(self, hub: Any) -> None:
-        self.wakeups = Wakeups()
+        self.wakeups = Wakeups(set())
         self.watcher = hub.loop.io(self.wakeups.socket.fileno(), _READABLE)
 
     def deliver(self) -> None:

@@ -33,7 +33,7 @@ class _Future:
 def _wakeups() -> Wakeups:
     wakeups = _of_run.get(None)
     if wakeups is None:
-        _of_run.set(wakeups := Wakeups())
+        _of_run.set(wakeups := Wakeups(set()))
         trio.lowlevel.spawn_system_task(_deliver, wakeups, name="admit-wakeups")
     return wakeups
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Callable
 from typing import Any
 
 from admit._native import Inbox, Pending
@@ -12,12 +11,12 @@ from admit._native import Inbox, Pending
 class Wakeups:
     """The loop calls `deliver` whenever `socket` is readable."""
 
-    def __init__(self, complete_now: Callable[[Any], bool] | None = None) -> None:
+    def __init__(self, waits: set[Pending[Any]], of_asyncio: object = None) -> None:
         self.socket, writer = socket.socketpair()
         self.socket.setblocking(False)
         writer.setblocking(False)
-        self.inbox = Inbox(writer.detach(), complete_now)
-        self.waits: set[Pending[Any]] = set()
+        self.inbox = Inbox(writer.detach(), of_asyncio)
+        self.waits = waits
 
     def deliver(self) -> None:
         # A child of fork shares the socket, and must leave the parent's bytes in it.
