@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -27,8 +28,6 @@ class Aio:
 
 
 def _result(convert: Callable[[Any], T], answer: str) -> T:
-    import json
-
     return convert(json.loads(answer) if answer else None)
 
 
