@@ -64,10 +64,13 @@ def test_under_anyio_a_loss_cancels_the_block_s_task_group(gate, redis):
 
 @on_asyncio
 async def test_the_loss_of_two_nested_leases_leaves_no_cancellation_behind(gate, redis):
+    finished = False
     with pytest.raises(admit.LeaseLost):
         async with gate, gate:
             redis.stop()
             await asyncio.sleep(PATIENCE)
+            finished = True
+    assert not finished
     await turns(3)
 
 
