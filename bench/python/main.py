@@ -5,6 +5,7 @@ Arguments choose rows by a part of their name.
 
 import asyncio
 import contextlib
+import mmap
 import platform
 import socket
 import statistics
@@ -29,6 +30,9 @@ ROUNDS = 15
 # It does the work once, and returns the seconds for each operation.
 Trial = Callable[[], float]
 Make = Callable[[int], Any]
+
+if sys.version_info < (3, 11):
+    sys.exit("the benchmark needs asyncio.timeout; set PYTHON to Python 3.11 or later")
 
 
 def in_loop(work: Callable[[], Coroutine[Any, Any, float]]) -> Trial:
@@ -207,7 +211,9 @@ def rows(directory: str, url: str) -> dict[str, dict[str, Trial]]:
 
 
 def show(seconds: float) -> str:
-    unit, scale = ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6) if seconds >= 1e-6 else ("ns", 1e9)
+    unit, scale = (
+        ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6) if seconds >= 1e-6 else ("ns", 1e9)
+    )
     return f"{seconds * scale:.3g} {unit}"
 
 
@@ -222,7 +228,7 @@ def compare(row: str, trials: dict[str, Trial]) -> str:
 
 def memory_after_a_million() -> str:
     def resident() -> int:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
     gate = admit.Gate(8)
     trial = async_with(lambda _: gate, 1_000_000)

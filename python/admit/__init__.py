@@ -1,11 +1,7 @@
 """Decide when work may start: in one process, on a host, or across a cluster.
 
-    gate = admit.Gate(8)                                    # for this process
-    gate = admit.open("host", "gpus", slots=[0, 1])         # for this machine
-    gate = admit.open("redis://cache", "vendor", limit=20)  # for a fleet
-
-    with gate: ...                                          # a thread waits
-    async with gate.acquire("acme", timeout=5): ...         # a task waits, in the same queue
+`Gate` makes a gate for this process, and `open` one that processes share. Hold a permit with
+`with gate:` in a thread, or `async with gate:` in a task.
 """
 
 from admit import asgi

@@ -5,13 +5,11 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from datetime import timedelta
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from admit._native import Gate, Pending, block
 from admit._readings import RateUsage, Stats
-
-if TYPE_CHECKING:
-    from datetime import timedelta
 
 P = ParamSpec("P")
 T = TypeVar("T")

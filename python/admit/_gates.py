@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+from datetime import timedelta
+from typing import Any, Literal, NoReturn, TypeVar, overload
 
 from admit import _calls, _native
 from admit._calls import awaited, blocking
@@ -13,12 +14,8 @@ from admit._errors import NotDrained
 from admit._guard import guarded, requests
 from admit._waiting import runs_event_loop
 
-if TYPE_CHECKING:
-    from datetime import timedelta
-    from typing import Literal
-
-    OnLost = Literal["raise", "continue"]
-    Priority = Literal["low", "normal", "high", "critical"]
+_OnLost = Literal["raise", "continue"]
+_Priority = Literal["low", "normal", "high", "critical"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,21 +91,21 @@ class AnyGate(_native.Gate):
         *,
         key: str | int | Callable[..., str | int | None] | None = None,
         weight: int | Callable[..., int] | None = None,
-        priority: Priority | Callable[..., Priority] | None = None,
+        priority: _Priority | Callable[..., _Priority] | None = None,
         timeout: float | timedelta | Callable[..., float | timedelta | None] | None = None,
         blocking: bool = True,
         cost: Mapping[str, int] | Callable[..., Mapping[str, int]] | None = None,
         label: str | Callable[..., str] | None = None,
-        on_lost: OnLost | None = None,
+        on_lost: _OnLost | None = None,
     ) -> Callable[[F], F]: ...
 
-    def guard(self, function: Any = None, /, **options: Any) -> Any:
+    def guard(self, function: Any = ..., /, **options: Any) -> Any:
         """Decorates a function, a coroutine or a generator so that each call holds a permit.
 
         The options are those of `acquire`. One that is a function is given the call's arguments.
         """
         request = requests(self, options)
-        if function is None:
+        if function is ...:
             return lambda function: guarded(function, request)
         return guarded(function, request)
 
@@ -127,6 +124,9 @@ class Gate(AnyGate):
 
     At most `limit` units are held at once, or any number if it is `None`. A child of `fork` gets a
     gate of its own, with the same settings and no holders. To share a limit, use `admit.open`.
+
+    With `fair=True`, `per_key` or `key_rates`, busy keys get equal shares. Otherwise the gate
+    ignores keys, and serves requests in order of arrival.
     """
 
     __module__ = "admit"
@@ -138,6 +138,7 @@ class Gate(AnyGate):
         limit: int | None,
         *,
         per_key: int | None = None,
+        fair: bool | None = None,
         max_waiting: int | None = None,
         rates: Iterable[str] | None = None,
         key_rates: Iterable[str] | None = None,
@@ -148,6 +149,7 @@ class Gate(AnyGate):
     ) -> Gate:
         settings = _given(
             per_key=per_key,
+            fair=fair,
             max_waiting=max_waiting,
             rates=rates,
             key_rates=key_rates,
@@ -205,7 +207,7 @@ class SharedGate(AnyGate):
         fallback: Any = self._fallback
         if isinstance(fallback, Gate):
             fallback = tuple(fallback._settings.items())
-        return _reopen, (self._address, self.name, tuple(self._settings.items()), fallback)
+        return _unpickle, (self._address, self.name, tuple(self._settings.items()), fallback)
 
     def __repr__(self) -> str:
         # An address may have a password.
@@ -227,7 +229,7 @@ def open(
     response_timeout: float | timedelta | None = None,
     replicas: int | None = None,
     fallback: AnyGate | None = None,
-    on_lost: OnLost | None = None,
+    on_lost: _OnLost | None = None,
 ) -> SharedGate:
     """Opens the gate `name` at a Redis URL, in an absolute directory, or at the address "host".
 
@@ -258,9 +260,15 @@ def open(
     return gate
 
 
-# A pool sends a gate with each of its tasks, and they should share one connection and one fallback.
-@functools.lru_cache(maxsize=64)
-def _reopen(address: str, name: str, settings: Any, fallback: Any) -> SharedGate:
+def _open_pickled(address: str, name: str, settings: Any, fallback: Any) -> SharedGate:
     if isinstance(fallback, tuple):
         fallback = Gate(**dict(fallback))
     return open(address, name, fallback=fallback, **dict(settings))
+
+
+# A pool sends a gate with each of its tasks, and they should share one connection and one fallback.
+_unpickled: Callable[..., SharedGate] = functools.lru_cache(maxsize=64)(_open_pickled)
+
+
+def _unpickle(*arguments: Any) -> SharedGate:
+    return _unpickled(*arguments)

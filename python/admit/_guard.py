@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from types import CoroutineType
 from typing import Any
@@ -25,8 +26,6 @@ def requests(gate: Gate, options: dict[str, Any]) -> Callable[..., Request]:
 
 
 def guarded(function: Any, request: Callable[..., Request]) -> Any:
-    import inspect
-
     if isinstance(function, (classmethod, staticmethod)):
         return type(function)(guarded(function.__func__, request))
     if not callable(function) or isinstance(function, type):
@@ -34,7 +33,7 @@ def guarded(function: Any, request: Callable[..., Request]) -> Any:
             f"guard takes a function, not {type(function).__name__}; "
             'give its options by name, as in guard(key="acme")'
         )
-    kinds = [
+    kinds: list[tuple[Callable[[Any], bool], Any]] = [
         (inspect.isasyncgenfunction, _async_generator),
         (inspect.iscoroutinefunction, _coroutine),
         (inspect.isgeneratorfunction, _generator),

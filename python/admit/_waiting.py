@@ -7,27 +7,29 @@ from __future__ import annotations
 
 import _thread
 import importlib
+import os
 import sys
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+# The extension module imports this one.
 if TYPE_CHECKING:
-    from collections.abc import Callable, Coroutine
-    from contextlib import AbstractAsyncContextManager
-    from typing import Protocol
-
     from admit._native import Pending
 
-    class Interruption(Protocol):
-        def end(self, error: BaseException | None) -> bool: ...
 
-    class Library(Protocol):
-        """What the modules for asyncio and trio have."""
+class Interruption(Protocol):
+    def end(self, error: BaseException | None) -> bool: ...
 
-        Interruption: Callable[[Pending[Any]], Interruption]
 
-        def beside(
-            self, work: Callable[[], Coroutine[Any, Any, None]]
-        ) -> AbstractAsyncContextManager[None]: ...
+class Library(Protocol):
+    """What the modules for asyncio and trio have."""
+
+    Interruption: Callable[[Pending[Any]], Interruption]
+
+    def beside(
+        self, work: Callable[[], Coroutine[Any, Any, None]]
+    ) -> AbstractAsyncContextManager[None]: ...
 
 
 T = TypeVar("T")
@@ -35,9 +37,20 @@ T = TypeVar("T")
 _modules = sys.modules
 
 
+# A child that was forked in the middle of an import would wait for ever on that module's lock.
+_importing = _thread.RLock()
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_importing.acquire,
+        after_in_parent=_importing.release,
+        after_in_child=_importing.release,
+    )
+
+
 class _Adapters(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
-        return self.setdefault(name, importlib.import_module(f"admit._loops.{name}"))
+        with _importing:
+            return self.setdefault(name, importlib.import_module(f"admit._loops.{name}"))
 
 
 _adapters = _Adapters()

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any
+from datetime import timedelta
+from typing import Any
 
 from admit._errors import Error, Invalid, LeaseLost
-from admit._gates import AnyGate
+from admit._gates import AnyGate, _OnLost, _Priority
 from admit._guard import requests
 from admit._leases import under_lease
 from admit._native import HTTP_TIMEOUT, Pending, Permit, Rejections
 from admit._waiting import library
-
-if TYPE_CHECKING:
-    from datetime import timedelta
-
-    from admit._gates import OnLost, Priority
 
 __all__ = ["Middleware"]
 
@@ -52,13 +48,13 @@ class Middleware:
         gate: AnyGate,
         key: Callable[[Scope], str | int | None] | str | int | None = None,
         weight: Callable[[Scope], int] | int | None = None,
-        priority: Callable[[Scope], Priority] | Priority | None = None,
+        priority: Callable[[Scope], _Priority] | _Priority | None = None,
         cost: Callable[[Scope], Mapping[str, int]] | Mapping[str, int] | None = None,
         timeout: float | timedelta | None = HTTP_TIMEOUT,
         blocking: bool = True,
         bypass: Callable[[Scope], bool] | None = None,
         retry_after: float | timedelta | None = None,
-        on_lost: OnLost | None = None,
+        on_lost: _OnLost | None = None,
     ) -> None:
         if not isinstance(gate, AnyGate):
             raise TypeError(

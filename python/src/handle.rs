@@ -77,17 +77,18 @@ impl Handle {
         }))
     }
 
-    /// One unit, if the gate is in this process and can give it without a request.
+    /// One unit, if the gate is in this process and can give it without its lock.
     #[inline]
     pub(crate) fn try_uncontended(&self, py: Python<'_>) -> Option<AnyPermit> {
         let state = self.state.borrow(py);
-        let Scope::InProcess(gate) = &state.made.get()?.scope else { return None };
-        Some(gate.try_uncontended(String::new())?.into_owned().into())
+        let Scope::Plain(gate) = &state.made.get()?.scope else { return None };
+        gate.try_fast_path().map(AnyPermit::from)
     }
 
     pub(crate) fn change(&self, py: Python<'_>, change: Change) -> PyResult<Reply> {
-        let scope = self.with(py, |made| made.scope.clone())?;
+        let reply = self.with(py, |made| made.scope.change(change.clone()))?;
+        let reply = reply.map_err(|it| errors::of(py, it.into()))?;
         self.state.borrow(py).recipe.remember(&change);
-        Ok(scope.change(change))
+        Ok(reply)
     }
 }

@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 
 use crate::{
     arguments::Value,
-    asyncio::{self, Loop},
+    asyncio::{Loop, may_be_trio},
     fork::Own,
     gil_cell::GilCell,
     interpreter::{call, package},
@@ -101,7 +101,8 @@ impl Inbox {
     pub(crate) fn of_task(py: Python<'_>) -> PyResult<Option<(Bound<'_, Self>, Value<'_>)>> {
         let last = LAST.borrow(py).as_ref().map(|last| last.bind(py).clone());
         if let Some(last) = last.filter(|last| !last.get().inherited())
-            && let Some(running) = last.get().running(py, true)?
+            && let Some(asyncio) = &last.get().asyncio
+            && let Some(running) = asyncio.running(py, !may_be_trio(py)?)?
         {
             return Ok(Some((last, running)));
         }
@@ -110,14 +111,6 @@ impl Inbox {
         let next = found.as_ref().map(|(inbox, _)| inbox.clone().unbind());
         let _last = std::mem::replace(&mut *LAST.borrow(py), next);
         Ok(found)
-    }
-
-    pub(crate) fn running<'py>(
-        &self,
-        py: Python<'py>,
-        is_task: bool,
-    ) -> PyResult<Option<Value<'py>>> {
-        self.asyncio.as_ref().map_or(Ok(None), |asyncio| asyncio.running(py, is_task))
     }
 
     /// `None` if the inbox is inherited.
@@ -149,9 +142,11 @@ impl Signal {
             Some((inbox, future)) => (inbox.clone_ref(py), future.bind(py).clone()),
             None => return Ok(true),
         };
-        match inbox.get().running(py, is_task)? {
-            Some(_) => asyncio::complete(&future).map(|()| true),
-            None => Ok(false),
+        match &inbox.get().asyncio {
+            Some(asyncio) if asyncio.running(py, is_task)?.is_some() => {
+                asyncio.complete(&future).map(|()| true)
+            }
+            _ => Ok(false),
         }
     }
 }

@@ -16,7 +16,7 @@ use pyo3::{
 
 use crate::{
     arguments::Value,
-    asyncio, errors,
+    errors,
     fork::Own,
     gil_cell::GilCell,
     inbox::{Inbox, Signal, waking_directly},
@@ -50,7 +50,7 @@ pub(crate) struct Pending {
 }
 
 struct State {
-    work: Own<Work>,
+    work: Own<Box<Work>>,
     signal: Option<Arc<Signal>>,
 }
 
@@ -78,12 +78,12 @@ impl Work {
 
 impl Pending {
     pub(crate) fn new(work: Work) -> Self {
-        let state = GilCell::new(State { work: Own::new(work), signal: None });
+        let state = GilCell::new(State { work: Own::new(work.into()), signal: None });
         Self { state, awaiter: GilCell::default() }
     }
 
     /// Empties it, and returns its work and the future that its last poll was to complete.
-    fn take(&self, py: Python<'_>) -> (Option<Work>, Option<Py<PyAny>>) {
+    fn take(&self, py: Python<'_>) -> (Option<Box<Work>>, Option<Py<PyAny>>) {
         let (work, signal) = {
             let mut state = self.state.borrow(py);
             (state.work.take(), state.signal.take())
@@ -93,7 +93,7 @@ impl Pending {
 
     fn give_up(&self, py: Python<'_>, is_task: bool) -> PyResult<Option<Py<PyAny>>> {
         let (work, future) = self.take(py);
-        if let Some(Work::Acquire { acquire, .. }) = work {
+        if let Some(Work::Acquire { acquire, .. }) = work.map(|work| *work) {
             waking_directly(py, is_task, || drop(acquire))?;
         }
         Ok(future)
@@ -109,7 +109,8 @@ impl Pending {
             Some((inbox, running)) => (inbox.bind(py).clone(), running.bind(py).clone()),
             None => return Err(errors::plain(py, ENDED)),
         };
-        let future = asyncio::future(&running)?;
+        let asyncio = inbox.get().asyncio.as_ref().ok_or_else(|| errors::plain(py, ENDED))?;
+        let future = asyncio.future(&running)?;
         Ok(self.subscribe(&inbox, &future)?.ok_or(future))
     }
 

@@ -12,7 +12,7 @@ use pyo3::{prelude::*, types::PyDict};
 use crate::{
     arguments::{self, Value, count, flag, text, time},
     errors,
-    scope::{Scope, apply},
+    scope::{Scope, concerns_keys},
     settings::Keywords,
 };
 
@@ -25,7 +25,8 @@ pub(crate) struct Recipe {
 
 #[derive(Clone)]
 enum Kind {
-    InProcess(admit::Builder<String>, Overrides),
+    /// With the cap for each key, if the gate has keys.
+    InProcess(admit::Builder, Option<usize>, Overrides),
     Shared(admit_open::Builder, Address),
 }
 
@@ -42,9 +43,10 @@ impl Recipe {
     #[pyo3(signature = (**keywords))]
     fn in_process(keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let keywords = Keywords(keywords);
-        let Change { limit, per_key, max_waiting, rates, .. } = keywords.change()?;
+        let change = keywords.change()?;
+        let per_key = concerns_keys(&change).then(|| change.per_key.unwrap_or(UNLIMITED));
+        let Change { limit, max_waiting, rates, .. } = change;
         let mut builder = admit::Gate::builder(limit.unwrap_or(UNLIMITED))
-            .per_key(per_key.unwrap_or(UNLIMITED))
             .max_waiting(max_waiting.unwrap_or(UNLIMITED))
             .floor(keywords.given("floor", count)?.unwrap_or(0))
             .ceiling(keywords.given("ceiling", count)?.unwrap_or(UNLIMITED))
@@ -58,7 +60,10 @@ impl Recipe {
         if keywords.given("adaptive", flag)? == Some(true) {
             builder = builder.adaptive();
         }
-        Ok(Self { kind: Kind::InProcess(builder, Overrides::default()), stops_when_lost: true })
+        Ok(Self {
+            kind: Kind::InProcess(builder, per_key, Overrides::default()),
+            stops_when_lost: true,
+        })
     }
 
     #[staticmethod]
@@ -96,13 +101,16 @@ impl Recipe {
     /// It needs no server, but it may create a host gate's directory.
     pub(crate) fn make(self) -> Result<Scope, Failure> {
         match self.kind {
-            Kind::InProcess(builder, Overrides { of_gate, of_keys }) => {
+            Kind::InProcess(builder, per_key, Overrides { of_gate, of_keys }) => {
                 let invalid = |error: _| Failure::new(FailureKind::Invalid, format!("{error}"));
-                let gate = builder.build().map_err(invalid)?;
+                let scope = match per_key {
+                    Some(cap) => Scope::Keyed(builder.per_key(cap).build().map_err(invalid)?),
+                    None => Scope::Plain(builder.build().map_err(invalid)?),
+                };
                 for change in of_keys.into_values().map(Change::from).chain([of_gate]) {
-                    apply(&gate, change)?;
+                    drop(scope.change(change)?);
                 }
-                Ok(Scope::InProcess(gate))
+                Ok(scope)
             }
             Kind::Shared(builder, address) => builder.open_lazy(address).map(Scope::Shared),
         }
@@ -110,7 +118,7 @@ impl Recipe {
 
     /// Keeps the settings in `change` for a child. A pause or a close is no setting.
     pub(crate) fn remember(&mut self, change: &Change) {
-        let Kind::InProcess(_, Overrides { of_gate, of_keys }) = &mut self.kind else { return };
+        let Kind::InProcess(_, _, Overrides { of_gate, of_keys }) = &mut self.kind else { return };
         of_gate.limit = change.limit.or(of_gate.limit);
         of_gate.per_key = change.per_key.or(of_gate.per_key);
         of_gate.rates = change.rates.clone().or(of_gate.rates.take());

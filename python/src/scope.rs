@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use admit::{
-    AnyGate, Gate,
+    AnyGate, Gate, Key, Rate,
     scope::{Call, Change, Failure, FailureKind, KeyChange, Pause, SharedGate},
 };
 use serde::Serialize;
@@ -12,7 +12,8 @@ use crate::pending::Reply;
 
 #[derive(Clone)]
 pub(crate) enum Scope {
-    InProcess(Gate<String>),
+    Plain(Gate),
+    Keyed(Gate<String>),
     Shared(SharedGate),
 }
 
@@ -31,28 +32,31 @@ fn read<T: Serialize + 'static>(call: Call<T>) -> Reply {
 impl Scope {
     pub(crate) fn any(&self) -> AnyGate {
         match self.clone() {
-            Self::InProcess(gate) => gate.into(),
+            Self::Plain(gate) => gate.into(),
+            Self::Keyed(gate) => gate.into(),
             Self::Shared(gate) => gate.into(),
         }
     }
 
     pub(crate) fn stats(&self) -> Reply {
         match self {
-            Self::InProcess(gate) => now(Ok(json(gate.stats()))),
+            Self::Plain(gate) => now(Ok(json(gate.stats()))),
+            Self::Keyed(gate) => now(Ok(json(gate.stats()))),
             Self::Shared(gate) => read(gate.stats()),
         }
     }
 
     pub(crate) fn rates(&self) -> Reply {
         match self {
-            Self::InProcess(gate) => now(Ok(json(gate.rates()))),
+            Self::Plain(gate) => now(Ok(json(gate.rates()))),
+            Self::Keyed(gate) => now(Ok(json(gate.rates()))),
             Self::Shared(gate) => read(gate.rates()),
         }
     }
 
     pub(crate) fn status(&self) -> Reply {
         match self {
-            Self::InProcess(_) => {
+            Self::Plain(_) | Self::Keyed(_) => {
                 now(Err(Failure::new(FailureKind::Unsupported, "only a shared gate has a status")))
             }
             Self::Shared(gate) => read(gate.status()),
@@ -65,40 +69,53 @@ impl Scope {
     }
 
     pub(crate) fn drained(&self, timeout: Duration) -> Reply {
-        match self {
-            Self::InProcess(gate) => {
-                let drain = gate.drained().timeout(timeout);
-                let failure = |error: _| Failure::new(FailureKind::NotDrained, format!("{error}"));
-                Box::pin(async move { drain.await.map(|()| None).map_err(failure) })
-            }
+        let drain = match self {
+            Self::Plain(gate) => gate.drained(),
+            Self::Keyed(gate) => gate.drained(),
             Self::Shared(gate) => {
                 let drain = gate.drained().timeout(timeout);
-                Box::pin(async { drain.await.map(|()| None) })
+                return Box::pin(async { drain.await.map(|()| None) });
             }
-        }
+        };
+        let failure = |error: _| Failure::new(FailureKind::NotDrained, format!("{error}"));
+        Box::pin(async move { drain.timeout(timeout).await.map(|()| None).map_err(failure) })
     }
 
-    pub(crate) fn change(&self, change: Change) -> Reply {
+    /// A shared gate is changed when the reply is polled, and any other at once.
+    pub(crate) fn change(&self, change: Change) -> Result<Reply, Failure> {
         match self {
-            Self::InProcess(gate) => now(apply(gate, change).map(|()| None)),
+            Self::Plain(_) if concerns_keys(&change) => {
+                let message =
+                    "this gate does not tell keys apart; make it with fair=True or per_key";
+                return Err(Failure::new(FailureKind::Invalid, message));
+            }
+            Self::Plain(gate) => change_gate(gate, &change)?,
+            Self::Keyed(gate) => {
+                change_gate(gate, &change)?;
+                change_keys(gate, change);
+            }
             Self::Shared(gate) => {
                 let call = gate.change(change);
-                Box::pin(async { call.await.map(|()| None) })
+                return Ok(Box::pin(async { call.await.map(|()| None) }));
             }
         }
+        Ok(now(Ok(None)))
     }
 }
 
-/// Makes the parts of `change` that an in-process gate has a setter for.
-pub(crate) fn apply(gate: &Gate<String>, change: Change) -> Result<(), Failure> {
-    if let Some(rates) = change.rates {
+pub(crate) fn concerns_keys(change: &Change) -> bool {
+    change.fair == Some(true)
+        || change.per_key.is_some()
+        || change.key.is_some()
+        || change.rates.iter().flatten().any(Rate::is_per_key)
+}
+
+fn change_gate<K: Key>(gate: &Gate<K>, change: &Change) -> Result<(), Failure> {
+    if let Some(rates) = change.rates.clone() {
         gate.set_rates(rates)?;
     }
     if let Some(limit) = change.limit {
         gate.set_limit(limit);
-    }
-    if let Some(cap) = change.per_key {
-        gate.set_per_key(cap);
     }
     if change.closed == Some(true) {
         gate.close();
@@ -108,7 +125,14 @@ pub(crate) fn apply(gate: &Gate<String>, change: Change) -> Result<(), Failure> 
         Some(Pause::Resume) => gate.resume(),
         None => {}
     }
-    let Some(KeyChange { key, limit, share, pause }) = change.key else { return Ok(()) };
+    Ok(())
+}
+
+fn change_keys(gate: &Gate<String>, change: Change) {
+    if let Some(cap) = change.per_key {
+        gate.set_per_key(cap);
+    }
+    let Some(KeyChange { key, limit, share, pause }) = change.key else { return };
     if let Some(cap) = limit {
         gate.set_key_limit(key.clone(), cap);
     }
@@ -120,5 +144,4 @@ pub(crate) fn apply(gate: &Gate<String>, change: Change) -> Result<(), Failure> 
         Some(Pause::Resume) => gate.resume_key(key),
         None => {}
     }
-    Ok(())
 }

@@ -82,8 +82,6 @@ def test_a_fork_while_other_threads_use_the_gate_leaves_no_lock_taken(gate_sourc
         def child():
             with gate.acquire(timeout=15):
                 pass
-            # A release is sent in the background, and `os._exit` would not wait for it.
-            gate.stats()
 
         busy = [in_thread(by_thread), in_thread(by_thread), in_thread(asyncio.run, by_task())]
         for _ in range(30):

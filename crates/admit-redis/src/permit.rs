@@ -27,7 +27,10 @@ pub(crate) struct TicketGuard {
 impl Drop for TicketGuard {
     fn drop(&mut self) {
         if let Some(ending) = self.ending {
-            let _ = self.handle.send(Message::Leave(self.serial, ending, None));
+            // The gate has the other reference.
+            let send =
+                if Arc::strong_count(&self.handle) == 2 { Handle::send_last } else { Handle::send };
+            let _ = send(&self.handle, Message::Leave(self.serial, ending, None));
         }
     }
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import sys
 import weakref
 from asyncio import AbstractEventLoop, current_task, get_running_loop
@@ -22,6 +23,8 @@ class LoopFacts(NamedTuple):
 
     address: int
     waits: set[Pending[Any]]
+    create_future: Callable[[AbstractEventLoop], object]
+    set_result: Callable[[Any, None], None]
     running_loop: Callable[[], object] = _get_running_loop
     current_task: Callable[[AbstractEventLoop], object] = current_task
 
@@ -30,9 +33,10 @@ class _Reader:
     """Only the loop refers to this, and a loop that closes lets go of its readers."""
 
     def __init__(self, loop: AbstractEventLoop) -> None:
-        facts = LoopFacts(id(loop), set())
+        set_result = type(loop.create_future()).set_result
+        facts = LoopFacts(id(loop), set(), type(loop).create_future, set_result)
         self.wakeups = _by_loop[id(loop)] = Wakeups(facts.waits, facts)
-        self.forget = lambda key=id(loop), table=_by_loop: table.pop(key, None)
+        self.forget = functools.partial(_by_loop.pop, id(loop), None)
         try:
             loop.add_reader(self.wakeups.socket.fileno(), self.deliver)
         except NotImplementedError:
@@ -73,7 +77,8 @@ class Interruption:
             raise RuntimeError("`async with` on a gate on Redis needs a task; run it in one")
         # A task that its loop has abandoned must be collected, which releases its permit.
         self._task = weakref.ref(task)
-        self._cancels_before = task.cancelling() if sys.version_info >= (3, 11) else 0
+        if sys.version_info >= (3, 11):
+            self._cancels_before = task.cancelling()
         self._has_cancelled = False
         self._pending = pending
         self._waits = _wakeups(task.get_loop()).waits

@@ -14,7 +14,7 @@ from admit._native import Pending
 
 T = TypeVar("T")
 
-_of_run: trio.lowlevel.RunVar[Wakeups] = trio.lowlevel.RunVar("admit")
+_of_run: trio.lowlevel.RunVar[Wakeups | None] = trio.lowlevel.RunVar("admit")
 
 
 class _Future:

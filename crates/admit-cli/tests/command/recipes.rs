@@ -27,7 +27,7 @@ in_each_scope!(
     make_is_told_its_weight,
     a_nested_job_holds_both_gates,
     a_follow_up_runs_after_its_job,
-    the_context_manager_holds_a_permit,
+    a_coprocess_holds_a_permit,
     the_examples_of_order_set_what_they_say,
     the_examples_of_settings_give_the_limits_that_they_say,
     the_example_of_rates_leaves_the_rates_that_it_says,
@@ -170,18 +170,11 @@ fn a_follow_up_runs_after_its_job(site: &Site) {
     assert_eq!(text, "built\npublished\n");
 }
 
-fn the_context_manager_holds_a_permit(site: &Site) {
-    let more = r#"
-with permit("gpus", "--weight", "4") as held:
-    try:
-        with permit("gpus", "--no-wait", "--quiet"):
-            print("admitted")
-    except Refused:
-        print("refused beside", *held["slots"])
-"#;
-    let script = code(SHELL, "Use a gate from Python", "python")[0].to_owned() + more;
-    let text = expect(0, shell(site, r#"python3 -c "$0""#).arg(script));
-    assert_eq!(text, "training on GPU 0\nrefused beside 0 1 2 3\n");
+fn a_coprocess_holds_a_permit(site: &Site) {
+    let script = code(SHELL, "Use a gate from another language", "bash")[0];
+    let script = script.replace("\nexec", "\nadmit status gpus\nexec");
+    let text = expect(0, shell(site, r#"bash -c "$0""#).arg(script));
+    assert!(text.contains(r#""slots":["0"]"#) && text.contains("1 of 4 in use"), "{text}");
     site.expect(0, "run gpus --weight 4 --no-wait -- true");
 }
 

@@ -2,10 +2,11 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, TryLockError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread::{self, ThreadId},
+    time::{Duration, Instant},
 };
 
 use admit::scope::{Failure, FailureKind, Timeout};
@@ -22,6 +23,9 @@ use crate::{
     session::{Config, Exchange, Message, Session},
     url::Address,
 };
+
+/// A step takes microseconds, unless its thread has no core or a waker blocks.
+const LONGEST_STEP: Duration = Duration::from_millis(20);
 
 /// What gates, requests and permits share. The task ends after the last of them.
 pub(crate) struct Handle {
@@ -79,6 +83,20 @@ impl Handle {
             }
         }
         Ok(())
+    }
+
+    /// Sends the release of the handle's last ticket. The process may be about to end with `_exit`,
+    /// so this waits for the task to finish the step in which it handed out the permit.
+    pub(crate) fn send_last(&self, message: Message) -> Result<(), Failure> {
+        self.check_process()?;
+        let start = Instant::now();
+        while matches!(self.driver.try_lock(), Err(TryLockError::WouldBlock))
+            && thread::current().id() != self.thread
+            && start.elapsed() < LONGEST_STEP
+        {
+            thread::yield_now();
+        }
+        self.send(message)
     }
 
     pub(crate) fn check_process(&self) -> Result<(), Failure> {

@@ -119,16 +119,6 @@ impl<K: Key> Gate<K> {
         self.engine.key_settings()
     }
 
-    /// Takes one unit for `key` if nobody waits and nothing else needs a look. Unlike a request, it
-    /// counts no refusal if it fails, so a request can follow.
-    #[inline(always)]
-    #[track_caller]
-    pub fn try_uncontended(&self, key: K) -> Option<Permit<'_>> {
-        let mut request = self.acquire_for(key);
-        let claim = request.take_from_fast_path().ok().or_else(|| request.take_if_quiet())?;
-        request.finish(Ok(claim)).ok()
-    }
-
     fn change_key(&self, key: K, change: impl FnOnce(KeyRule) -> KeyRule) {
         self.engine
             .with_lane(&mut Some(key), |state, lane| state.machine.change_key_rule(lane, change));
