@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
 
 from admit import _calls, _native
 from admit._calls import awaited, blocking
@@ -14,8 +14,9 @@ from admit._errors import NotDrained
 from admit._guard import guarded, requests
 from admit._waiting import runs_event_loop
 
-_OnLost = Literal["raise", "continue"]
-_Priority = Literal["low", "normal", "high", "critical"]
+if TYPE_CHECKING:
+    _OnLost = Literal["raise", "continue"]
+    _Priority = Literal["low", "normal", "high", "critical"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from admit._errors import Error, Invalid, LeaseLost
-from admit._gates import AnyGate, _OnLost, _Priority
+from admit._gates import AnyGate
 from admit._guard import requests
 from admit._leases import under_lease
 from admit._native import HTTP_TIMEOUT, Pending, Permit, Rejections
 from admit._waiting import library
+
+if TYPE_CHECKING:
+    from admit._gates import _OnLost, _Priority
 
 __all__ = ["Middleware"]
 
