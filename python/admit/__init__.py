@@ -4,7 +4,7 @@
 `with gate:` in a thread, or `async with gate:` in a task.
 """
 
-from admit import asgi
+from admit import asgi, wsgi
 from admit._errors import Error, Failed, Invalid, LeaseLost, NotDrained, Refused, TimedOut
 from admit._gates import AnyGate, Gate, SharedGate, open
 from admit._native import Permit, Request, __version__
@@ -28,4 +28,5 @@ __all__ = [
     "__version__",
     "asgi",
     "open",
+    "wsgi",
 ]

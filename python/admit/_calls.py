@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import inspect
 import json
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
@@ -29,8 +29,25 @@ def _result(convert: Callable[[Any], T], answer: str) -> T:
     return convert(json.loads(answer) if answer else None)
 
 
+def _described_as(start: Callable[..., Any]) -> Callable[[T], T]:
+    """Gives a method the help of `start`, with the type of its result in place of `Call`."""
+
+    def describe(method: Any) -> Any:
+        method.__name__ = method.__qualname__ = start.__name__
+        method.__doc__ = start.__doc__
+        signature = inspect.signature(start)
+        _gate, *rest = signature.parameters.values()
+        method.__signature__ = signature.replace(
+            parameters=[inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *rest],
+            return_annotation=signature.return_annotation.removeprefix("Call[")[:-1],
+        )
+        return method
+
+    return describe
+
+
 def blocking(start: Callable[Concatenate[Gate, P], Call[T]]) -> Callable[Concatenate[Gate, P], T]:
-    @functools.wraps(start, assigned=("__name__", "__qualname__", "__doc__"))
+    @_described_as(start)
     def call(gate: Gate, /, *args: P.args, **kwargs: P.kwargs) -> T:
         pending, convert = start(gate, *args, **kwargs)
         return _result(convert, block(pending))
@@ -41,7 +58,7 @@ def blocking(start: Callable[Concatenate[Gate, P], Call[T]]) -> Callable[Concate
 def awaited(
     start: Callable[Concatenate[Gate, P], Call[T]],
 ) -> Callable[Concatenate[Aio, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(start, assigned=("__name__", "__qualname__", "__doc__"))
+    @_described_as(start)
     async def call(aio: Aio, /, *args: P.args, **kwargs: P.kwargs) -> T:
         pending, convert = start(aio._gate, *args, **kwargs)
         return _result(convert, await pending)

@@ -17,7 +17,8 @@ class Refused(Error):
     __module__ = "admit"
 
     reason: str = "full"
-    """Why, such as "full", "paused", "rate_limited", "timed_out" or "closed"."""
+    """One of "closed", "too_large", "cost_missing", "paused", "rate_limited", "full", "key_full",
+    "queue_full" and "timed_out"."""
 
     retry_after: float | None = None
     """The seconds until a pause ends or the rates have room, if the gate knows."""

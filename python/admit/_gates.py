@@ -235,7 +235,13 @@ def open(
     """Opens the gate `name` at a Redis URL, in an absolute directory, or at the address "host".
 
     The gate is created if it is given a limit, slots or a rate. Redis is not contacted until the
-    gate is used. While Redis cannot be reached, requests go to `fallback` if there is one.
+    gate is used. While Redis cannot be reached, requests and timed pauses go to `fallback` if there
+    is one, and only its own limit and rates apply.
+
+    Only Redis uses these. `lease` is how long permits outlive a process that is killed, 10 s by
+    default. `response_timeout` is how long a call tries to reach the server, 3 s by default. An
+    admission counts once `replicas` replicas have it. With `on_lost="continue"`, a block whose
+    lease is lost runs on, and does not raise `LeaseLost`.
     """
     if not isinstance(fallback, AnyGate | None):
         raise TypeError(

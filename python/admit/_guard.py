@@ -11,6 +11,8 @@ from typing import Any
 from admit._leases import under_lease
 from admit._native import Gate, Request
 
+_RUNS_LATER = "__enter__", "__aenter__", "__next__", "__anext__"
+
 
 def requests(gate: Gate, options: dict[str, Any]) -> Callable[..., Request]:
     """A function that makes a request. Options that are callable get its arguments."""
@@ -44,9 +46,17 @@ def guarded(function: Any, request: Callable[..., Request]) -> Any:
 
 
 def _function(function: Any, request: Callable[..., Request]) -> Callable[..., Any]:
+    inner = inspect.unwrap(function)
+    wraps_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+
     def call(*args: Any, **kwargs: Any) -> Any:
         with request(*args, **kwargs):
             result = function(*args, **kwargs)
+        if wraps_generator and any(hasattr(result, name) for name in _RUNS_LATER):
+            raise TypeError(
+                f"{inner.__qualname__} would run after its permit is released, because a decorator "
+                "such as contextmanager hides the generator; put guard below that decorator"
+            )
         if isinstance(result, CoroutineType):
             result.close()
             raise TypeError(

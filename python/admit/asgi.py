@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
 
-from admit._errors import Error, Invalid, LeaseLost
-from admit._gates import AnyGate
-from admit._guard import requests
+from admit import _http
+from admit._errors import Error, LeaseLost
 from admit._leases import under_lease
-from admit._native import HTTP_TIMEOUT, Pending, Permit, Rejections
+from admit._native import Pending, Permit
 from admit._waiting import library
-
-if TYPE_CHECKING:
-    from admit._gates import _OnLost, _Priority
 
 __all__ = ["Middleware"]
 
@@ -35,7 +30,7 @@ _PARTS = {"http.response.body", "http.response.zerocopysend", "websocket.http.re
 _ENDS = {"http.response.pathsend", "websocket.accept", "websocket.close"}
 
 
-class Middleware:
+class Middleware(_http.Middleware[App, Scope]):
     """Holds a permit for each request, until its response ends or its WebSocket is accepted.
 
     The options are those of `gate.acquire`. One that is a function is given the request's scope,
@@ -44,60 +39,14 @@ class Middleware:
     `scope["state"]["admit_error"]`.
     """
 
-    def __init__(
-        self,
-        app: App,
-        *,
-        gate: AnyGate,
-        key: Callable[[Scope], str | int | None] | str | int | None = None,
-        weight: Callable[[Scope], int] | int | None = None,
-        priority: Callable[[Scope], _Priority] | _Priority | None = None,
-        cost: Callable[[Scope], Mapping[str, int]] | Mapping[str, int] | None = None,
-        timeout: float | timedelta | None = HTTP_TIMEOUT,
-        blocking: bool = True,
-        bypass: Callable[[Scope], bool] | None = None,
-        retry_after: float | timedelta | None = None,
-        on_lost: _OnLost | None = None,
-    ) -> None:
-        if not isinstance(gate, AnyGate):
-            raise TypeError(
-                f"gate must be a gate such as admit.Gate(100), not {type(gate).__name__}"
-            )
-        if not (bypass is None or callable(bypass)):
-            raise TypeError(f"bypass must be a function of the scope, not {type(bypass).__name__}")
-        self.app = app
-        self._gate = gate
-        self._bypass = bypass
-        self._rejections = Rejections(retry_after)
-        options = {
-            "key": key,
-            "weight": weight,
-            "priority": priority,
-            "cost": cost,
-            "timeout": timeout if blocking else None,
-            "blocking": blocking,
-            "label": _label,
-            "on_lost": on_lost,
-        }
-        self._request = requests(gate, options)
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A request counts once at each gate, even if a mounted application has the middleware too.
-        outer = scope.get("admit.gates", ())
-        if (
-            scope["type"] not in ("http", "websocket")
-            or self._gate in outer
-            or (self._bypass is not None and self._bypass(scope))
-        ):
+        if scope["type"] not in ("http", "websocket") or self._lets_pass(scope):
             return await self.app(scope, receive, send)
 
+        outer = scope.get("admit.gates", ())
         exchange = _Exchange(scope, receive, send)
         try:
-            try:
-                asked = self._request(scope)._ask()
-            except UnicodeEncodeError as error:
-                raise Invalid(f"the key is not valid text: {error}") from error
-            await exchange.admit(asked)
+            await exchange.admit(self._request(scope)._ask())
             if exchange.permit is not None:
                 scope["admit.gates"] = (*outer, self._gate)
                 await exchange.run(self.app, exchange.permit)
@@ -106,13 +55,9 @@ class Middleware:
                 exchange.permit._finish(error)
             if not isinstance(error, Error) or not exchange.may_answer(error):
                 raise
-            await exchange.reject(error, *self._rejections.response(error))
+            await exchange.reject(error, *self._response(error))
         finally:
             scope["admit.gates"] = outer
-
-
-def _label(scope: Scope) -> str:
-    return f"{scope.get('method', 'GET')} {ascii(scope.get('path', ''))[1:-1]}"
 
 
 class _Exchange:
@@ -196,18 +141,15 @@ class _Exchange:
             return True
         return isinstance(error, LeaseLost) and self.permit.lost and not self._has_started
 
-    async def reject(self, error: Error, status: int, text: str, retry_after: int | None) -> None:
+    async def reject(
+        self, error: Error, status: int, headers: list[tuple[str, str]], body: bytes
+    ) -> None:
         self._state["admit_error"] = error
         kind = "http.response"
         if self._scope["type"] == "websocket":
             kind = "websocket.http.response"
             if kind not in (self._scope.get("extensions") or ()):
                 return await self._send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
-        headers = [
-            (b"content-type", b"text/plain; charset=utf-8"),
-            (b"content-length", b"%d" % len(text)),
-        ]
-        if retry_after is not None:
-            headers.append((b"retry-after", b"%d" % retry_after))
-        await self._send({"type": f"{kind}.start", "status": status, "headers": headers})
-        await self._send({"type": f"{kind}.body", "body": text.encode()})
+        encoded = [(name.encode(), value.encode()) for name, value in headers]
+        await self._send({"type": f"{kind}.start", "status": status, "headers": encoded})
+        await self._send({"type": f"{kind}.body", "body": body})

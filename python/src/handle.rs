@@ -1,10 +1,10 @@
 //! A gate as one process has it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use admit::{
     AnyGate, AnyPermit,
-    scope::{Change, Failure},
+    scope::{Change, Failure, Pause},
 };
 use pyo3::prelude::*;
 
@@ -89,6 +89,22 @@ impl Handle {
         let reply = self.with(py, |made| made.scope.change(change.clone()))?;
         let reply = reply.map_err(|it| errors::of(py, it.into()))?;
         self.state.borrow(py).recipe.remember(&change);
-        Ok(reply)
+        // A vendor's `Retry-After` must hold during an outage too. A pause with no end stays away
+        // from the fallback, since another process could not resume it there.
+        let pause = change.key.as_ref().map_or(change.pause, |key| key.pause);
+        let is_passed_on = pause.is_some_and(|pause| pause != Pause::For(Duration::MAX));
+        let Some(fallback) = self.fallback.as_ref().filter(|_| is_passed_on) else {
+            return Ok(reply);
+        };
+        let is_timed = pause != Some(Pause::Resume);
+        let Ok(of_fallback) = fallback.with(py, |made| made.scope.change(change))? else {
+            return Ok(reply);
+        };
+        Ok(Box::pin(async move {
+            match (of_fallback.await, reply.await) {
+                (Ok(done), Err(failure)) if is_timed && failure.is_outage() => Ok(done),
+                (_, answer) => answer,
+            }
+        }))
     }
 }

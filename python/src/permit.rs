@@ -4,7 +4,7 @@ use std::task::{Context, Poll, Waker};
 
 use admit::{AnyPermit, Outcome, scope::Failure};
 use pyo3::{
-    exceptions::PyResourceWarning,
+    exceptions::{PyResourceWarning, PyRuntimeWarning},
     prelude::*,
     types::{PyDict, PyTuple},
 };
@@ -18,7 +18,7 @@ use crate::{
     interpreter::{call, package, warn_on_drop},
 };
 
-/// The right to run. A `with` block releases it; otherwise call `release`.
+/// The right to run. Unless a `with` block gave it, call `release`.
 #[pyclass(frozen, module = "admit")]
 pub(crate) struct Permit {
     /// The units that it holds.
@@ -162,8 +162,10 @@ impl Permit {
             for (unit, cost) in costs.iter() {
                 held.settle(unit, cost);
             }
+            return Ok(());
         }
-        Ok(())
+        let message = "settle() did nothing; give it the costs before the permit is released";
+        call(py, &package(py).warn, (message, py.get_type::<PyRuntimeWarning>())).map(drop)
     }
 
     /// Tells an adaptive gate how the work went: "success", "overload" or "abandoned". `None`

@@ -174,6 +174,22 @@ def test_a_request_that_is_never_used_says_so():
     assert counts(gate) == (0, 0)
 
 
+def test_settling_too_late_says_so():
+    with admit.Gate(1, rates="tokens=9/s").acquire(cost={"tokens": 1}) as permit:
+        pass
+    with pytest.warns(RuntimeWarning, match="before the permit is released"):
+        permit.settle(tokens=5)
+
+
+def test_a_timed_pause_reaches_the_fallback_during_an_outage(redis):
+    gate = admit.open(redis.url, "a", limit=1, response_timeout=0.1, fallback=admit.Gate(1))
+    redis.stop()
+    gate.pause(60)
+    assert refusal(gate.acquire(blocking=False)).reason == "paused"
+    with pytest.raises(admit.Failed):
+        gate.pause()
+
+
 def test_a_collected_permit_leaves_alone_the_exception_that_is_passing():
     gate = admit.Gate(1)
     with warnings.catch_warnings(record=True) as seen, pytest.raises(ZeroDivisionError):

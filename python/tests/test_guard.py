@@ -1,6 +1,7 @@
 """`guard` holds a permit for as long as each kind of function runs."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import subprocess
@@ -110,6 +111,10 @@ def test_a_guard_that_would_not_bound_the_work_is_an_error():
     gate = admit.Gate(1)
     with pytest.raises(TypeError, match="put guard on an `async def`"):
         gate.guard(lambda: asyncio.sleep(0))()
+    with pytest.raises(TypeError, match="put guard below that decorator"):
+        gate.guard(contextlib.contextmanager(lambda: (yield)))()
+    with contextlib.contextmanager(gate.guard(lambda: (yield)))():
+        assert counts(gate) == (1, 0)
     with pytest.raises(TypeError, match="guard takes a function, not str"):
         gate.guard("acme")
     with pytest.raises(ValueError, match="urgent"):

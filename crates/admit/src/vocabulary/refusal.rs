@@ -185,7 +185,7 @@ impl fmt::Display for Refusal {
                 "a cost is above the whole amount of a rate; ask for less or raise the rate"
             }
             (Reason::CostMissing, _) => {
-                "the gate has a rate of a cost that the request did not give; give it, or check its name"
+"the request gives no cost for one of the gate's rates; give a cost under each name that they count"
             }
             (Reason::RateLimited, false) => "a rate of the gate is used up; wait for a permit or try again later",
             (Reason::RateLimited, true) => "a rate of the key is used up; wait for a permit or try again later",
