@@ -117,9 +117,9 @@ impl Builder {
 fn declare(
     gate: &Arc<GatePath>,
     asked: &Change,
-    seen: Option<Settings>,
-) -> Result<Option<Settings>, Failure> {
-    let expected = seen.as_ref().map(|seen| seen.changed(asked, 0)).transpose()?;
+    seen: Option<Arc<Settings>>,
+) -> Result<Option<Arc<Settings>>, Failure> {
+    let expected = seen.as_ref().map(|seen| seen.changed(asked, 0)).transpose()?.map(Arc::new);
     if seen.is_some() && expected == seen {
         return Ok(seen);
     }

@@ -2,6 +2,8 @@
 
 #![expect(clippy::zombie_processes, reason = "an error ends the benchmark, and its jobs with it")]
 
+mod crowd;
+
 use std::{
     cell::Cell,
     fs,
@@ -169,6 +171,7 @@ fn main() -> Result {
         cpu = cpu.with(name, move || cpu_for_each(jobs, dir).expect("every job runs"));
     }
     report(vec![cpu], "100 waiting", None)?;
+    report(crowd::rows(dir), "100 waiting", None)?;
     if std::env::args().len() == 1 {
         let worst: Vec<_> =
             TOOLS.iter().zip(&disorder).map(|(tool, n)| format!("{tool} {}", n.get())).collect();

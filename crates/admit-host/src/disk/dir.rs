@@ -49,7 +49,8 @@ pub(crate) fn open_at(
 pub(crate) fn read(file: OwnedFd) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(512);
     File::from(file).take(1 << 20).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 pub(crate) fn is_same_file(a: &Stat, b: &Stat) -> bool {
@@ -115,8 +116,8 @@ impl GateDir {
     /// Every name, with its type.
     pub(crate) fn list(&self) -> io::Result<Vec<(String, FileType)>> {
         sys::seek(&self.fd, SeekFrom::Start(0))?;
-        let mut buffer = [std::mem::MaybeUninit::uninit(); 8192];
-        let (mut entries, mut names) = (sys::RawDir::new(&self.fd, &mut buffer), Vec::new());
+        let (mut buffer, mut names) = (Vec::with_capacity(8192), Vec::new());
+        let mut entries = sys::RawDir::new(&self.fd, buffer.spare_capacity_mut());
         while let Some(entry) = entries.next().transpose()? {
             let kind = match entry.file_type() {
                 // Some file systems do not list it.

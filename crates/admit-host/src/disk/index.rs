@@ -126,6 +126,12 @@ impl Index {
         self.iter().filter(|ticket| !ticket.held)
     }
 
+    /// The waiters from the highest priority to the lowest, and then in order of arrival.
+    pub(crate) fn by_rank(&self) -> impl Iterator<Item = Record<'_>> {
+        let of = |priority| self.waiters().filter(move |ticket| ticket.priority == priority);
+        self.priorities().flat_map(of)
+    }
+
     /// The key and the weight of each.
     pub(crate) fn holders(&self) -> impl Iterator<Item = (Option<&[u8]>, usize)> {
         records(&self.bytes)

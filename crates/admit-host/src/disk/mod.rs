@@ -5,6 +5,7 @@ mod checksum;
 mod clock;
 mod dir;
 mod index;
+mod last_settings;
 mod listing;
 mod lock_file;
 pub(crate) mod migration;

@@ -20,6 +20,7 @@ use rustix::{
 use super::{
     budgets,
     dir::{GateDir, LOCK, SETTINGS, open_at},
+    last_settings::LastSettings,
     ownership::find_foreign,
 };
 use crate::{Failure, FailureKind, sys::failure::io_failure};
@@ -33,6 +34,7 @@ pub(crate) struct GatePath {
     pub(crate) last_limit: AtomicUsize,
     /// The ticket that last joined the queue through this handle. Relaxed for the same reason.
     pub(crate) last_queued: AtomicU64,
+    pub(super) last_settings: LastSettings,
     /// The builder's declaration, if the builder could not store it.
     declaration: OnceLock<Change>,
     /// Whether a request has stored it since. Relaxed: the gate's lock guards it.

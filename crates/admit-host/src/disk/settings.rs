@@ -1,6 +1,9 @@
 //! The file `settings`, whose first line gives the format of the whole directory.
 
-use std::io::{self, ErrorKind};
+use std::{
+    io::{self, ErrorKind},
+    sync::Arc,
+};
 
 use admit::scope::{Failure, Settings};
 
@@ -16,7 +19,7 @@ pub(crate) const FORMAT: u32 = 3;
 #[derive(Clone)]
 pub(crate) struct Stored {
     pub(crate) format: u32,
-    pub(crate) settings: Settings,
+    pub(crate) settings: Arc<Settings>,
     /// The gate's clock when the file was written.
     pub(crate) clock: Clock,
     /// While a looser declaration waits, the last ticket that it waits for, and otherwise 0. It is
@@ -26,7 +29,7 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub(crate) fn new(settings: Settings, clock: Clock) -> Self {
-        Self { format: FORMAT, settings, clock, barrier: 0 }
+        Self { format: FORMAT, settings: settings.into(), clock, barrier: 0 }
     }
 
     /// Whether a pause that has an end lasts at the time `now`.
@@ -65,7 +68,7 @@ impl Stored {
             return false;
         }
         if let Some((_, next)) = self.settings.deferred() {
-            self.settings = next;
+            self.settings = next.into();
         }
         self.barrier = 0;
         true
@@ -78,11 +81,11 @@ impl Stored {
         format!("{MAGIC}{FORMAT}\n{}", checksum::seal(&text))
     }
 
-    fn decode(text: &str) -> Option<Self> {
+    fn decode(gate: &GatePath, text: &str) -> Option<Self> {
         let (clock, text) = text.strip_prefix("clock\t")?.split_once('\n')?;
         let (barrier, text) = text.strip_prefix("barrier\t")?.split_once('\n')?;
-        let stored = Self::new(Settings::decode(text)?, Clock::decode(clock)?);
-        Some(Self { barrier: barrier.parse().ok()?, ..stored })
+        let (settings, clock) = (gate.last_settings.decode(text)?, Clock::decode(clock)?);
+        Some(Self { format: FORMAT, settings, clock, barrier: barrier.parse().ok()? })
     }
 
     pub(crate) fn write(&self, dir: &GateDir) -> io::Result<()> {
@@ -96,7 +99,7 @@ pub(crate) fn read(gate: &GatePath, dir: &GateDir) -> Result<Stored, Failure> {
         Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
         text => text.map_err(|error| gate.failure(error))?,
     };
-    parse(&gate.name, &text)?.ok_or_else(|| {
+    parse(gate, &text)?.ok_or_else(|| {
         let damaged = || Failure::damaged(&gate.name, "its settings cannot be read");
         gate.check_own(dir).err().unwrap_or_else(damaged)
     })
@@ -106,11 +109,11 @@ pub(crate) fn read(gate: &GatePath, dir: &GateDir) -> Result<Stored, Failure> {
 /// needs no lock.
 pub(crate) fn peek(gate: &GatePath) -> Result<Option<Stored>, Failure> {
     let text = gate.peek(SETTINGS).map_err(io::Error::from).and_then(dir::read);
-    parse(&gate.name, &text.unwrap_or_default())
+    parse(gate, &text.unwrap_or_default())
 }
 
 /// Fails for a format that this version must not touch. Damaged text is `None`.
-fn parse(name: &str, text: &str) -> Result<Option<Stored>, Failure> {
+fn parse(gate: &GatePath, text: &str) -> Result<Option<Stored>, Failure> {
     let parts = text.strip_prefix(MAGIC).and_then(|text| text.split_once('\n'));
     let Some((Ok(format), rest)) = parts.map(|(format, rest)| (format.parse(), rest)) else {
         return Ok(None);
@@ -119,8 +122,8 @@ fn parse(name: &str, text: &str) -> Result<Option<Stored>, Failure> {
         0 => None,
         1..FORMAT => migration::parse_settings(format, rest)
             .map(|settings| Stored { format, ..Stored::new(settings, Clock::default()) }),
-        FORMAT => checksum::unseal(rest).and_then(Stored::decode),
-        _ => return Err(Failure::newer_format(name, &format.to_string())),
+        FORMAT => checksum::unseal(rest).and_then(|text| Stored::decode(gate, text)),
+        _ => return Err(Failure::newer_format(&gate.name, &format.to_string())),
     };
     Ok(stored)
 }

@@ -18,7 +18,7 @@ impl Transaction<'_> {
     pub(crate) fn change(&mut self, change: &Change) -> Result<(), Failure> {
         self.pass_barrier(None);
         // Most declarations repeat the last one, and need no clock.
-        let old = &self.stored.settings;
+        let old = &*self.stored.settings;
         if change.is_declaration && old.changed(change, self.now)? == *old {
             return Ok(());
         }
@@ -27,7 +27,7 @@ impl Transaction<'_> {
             None => self.stored.clock.read(),
         };
         let mut new = Stored::new(old.changed(change, clock.time)?, clock);
-        if new.settings == *old {
+        if *new.settings == *old {
             return Ok(());
         }
         if let Some((since, next)) = new.settings.deferred() {
@@ -36,7 +36,7 @@ impl Transaction<'_> {
                 _ => self.index.iter().last().map_or(0, |ticket| ticket.number),
             };
             if new.barrier == 0 {
-                new.settings = next;
+                new.settings = next.into();
             }
             new.pass_barrier(self.dir(), &self.index);
         }

@@ -11,6 +11,7 @@ mod model;
 mod owned_ticket;
 pub(crate) mod permit;
 mod plan;
+mod shortcuts;
 pub(crate) mod status;
 pub(crate) mod transaction;
 pub(crate) mod waiter;

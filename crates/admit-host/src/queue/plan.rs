@@ -9,6 +9,7 @@ use admit::{
     scope::Settings,
 };
 
+use super::shortcuts;
 use crate::disk::{Budgets, Header, Index, Record};
 
 /// How many waiters the policy is shown at first.
@@ -39,7 +40,8 @@ pub(crate) struct Plan<'a> {
     front: Option<Record<'a>>,
     /// The number of that waiter, if the policy has it stay in front.
     pinned: Option<u64>,
-    /// Where in `waiters` those who are granted are, in the order in which they are served.
+    /// Where in `waiters` those who are granted are. If any needs waking, they are in the order in
+    /// which they are served.
     grants: Vec<usize>,
     /// When a pause ends or a rate has room that holds up one of the `waiters`.
     next_look: Option<u64>,
@@ -78,13 +80,19 @@ impl<'a> Queue<'a> {
 
     /// A plan that reaches as far as anyone can be granted, and also has the waiter `own`.
     pub(crate) fn front(self, own: Option<&Record<'_>>) -> Plan<'a> {
-        // Any key may be next.
-        if self.settings.fair {
+        if self.is_all_granted(own) {
+            return self.grant_all();
+        }
+        if self.settings.fair && !self.is_long() {
             return self.whole();
         }
         let (rules, mut window) = (self.settings.rules(self.now), FIRST_WINDOW);
+        if self.settings.fair {
+            let named = [self.pinned, own.map_or(0, |own| own.number)];
+            return self.decide(&rules, shortcuts::contenders(&rules, self.index, named));
+        }
         loop {
-            let mut queue = self.by_rank().peekable();
+            let mut queue = self.index.by_rank().peekable();
             let mut shown = Vec::from_iter(queue.by_ref().take(window));
             let last = shown.last().map(Record::rank).filter(|_| queue.peek().is_some());
             if let Some(own) = own.filter(|own| last.is_some_and(|last| last < own.rank())) {
@@ -105,15 +113,42 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// The pin to store, or 0 for none.
+    pub(crate) fn pin(self) -> u64 {
+        let in_use = || self.index.holders().map(|(_, units)| units).fold(0, usize::saturating_add);
+        // A new pin needs a free unit, and a waiter that does not fit.
+        let may_pin = || in_use() < self.settings.limit && !self.is_all_granted(None);
+        match self.settings.fair && (self.pinned != 0 || may_pin()) {
+            true => self.front(None).pin(),
+            false => 0,
+        }
+    }
+
     /// Whether a waiter may be served before one that arrived earlier, and so hold that one up.
     pub(crate) fn may_overtake(self) -> bool {
         self.settings.fair || self.index.priorities().count() > 1
     }
 
-    fn by_rank(self) -> impl Iterator<Item = Record<'a>> {
-        let of =
-            move |priority| self.index.waiters().filter(move |ticket| ticket.priority == priority);
-        self.index.priorities().flat_map(of)
+    /// Whether the queue is long, all its waiters fit at once, and all but `own` have been woken.
+    /// The order of their grants then no longer matters.
+    pub(crate) fn is_all_granted(self, own: Option<&Record<'_>>) -> bool {
+        let is_own = |waiter: Record<'_>| own.is_some_and(|own| own.number == waiter.number);
+        self.is_long()
+            && self.index.unwoken_waiters().all(is_own)
+            && shortcuts::all_fit(&self.settings.rules(self.now), self.index)
+    }
+
+    fn is_long(self) -> bool {
+        self.index.waiters().nth(FIRST_WINDOW).is_some()
+    }
+
+    /// A plan that grants every waiter, in order of arrival.
+    fn grant_all(self) -> Plan<'a> {
+        let mut waiters = Vec::with_capacity(self.index.len());
+        waiters.extend(self.index.waiters().map(|waiter| (waiter, Standing::Granted)));
+        let grants = Vec::from_iter(0..waiters.len());
+        let (front, pinned, next_look, scarce) = Default::default();
+        Plan { queue: self, waiters, front, pinned, grants, next_look, scarce }
     }
 
     /// The holders are summed up, into one ticket for each key that matters and one for all the
@@ -207,11 +242,9 @@ impl<'a> Plan<'a> {
         })
     }
 
-    /// The pin to store, or 0 for none.
-    ///
     /// The policy takes its grants as made. Here they are decided anew until they are collected, so
     /// the pin must not change meanwhile: that could give the same units to someone else.
-    pub(crate) fn pin(&self) -> u64 {
+    fn pin(&self) -> u64 {
         let stored = self.queue.pinned;
         if self.is_granted(stored) {
             return stored;
@@ -299,7 +332,12 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
             turn: policy::Turn { due: rng.u64(..100_000), serial: number },
             held: number <= holders || rng.u8(..100) == 0,
         };
-        let index = Index::from_iter((1..=1 + seed % 300).map(ticket));
+        let mut index = Index::default();
+        for ticket in (1..=1 + seed % 300).map(ticket) {
+            // As on a real gate, the waiters of a key share one turn at each priority.
+            let turn = index.turn(ticket.key.as_deref(), ticket.priority).unwrap_or(ticket.turn);
+            index.push(&Record { turn, ..ticket });
+        }
         let own = index.waiters().nth(seed as usize / 7 % index.len());
         let queue = Queue::new(&settings, &index, &Header::default(), budgets, 10);
         let plan = queue.front(own.as_ref());
@@ -332,5 +370,61 @@ fn the_front_of_a_queue_gets_the_answers_of_the_whole_queue() {
                 "seed {seed}"
             );
         }
+    }
+}
+
+#[test]
+fn the_shortcuts_of_a_fair_gate_change_no_answer() {
+    use admit::scope::{KeyRule, PausedUntil};
+
+    for seed in 0..20_000 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (keys, holders, heaviest) = (rng.u8(1..40), rng.u64(..4), rng.usize(1..4));
+        let mut settings = Settings { fair: true, ..Settings::default() };
+        settings.limit = if rng.u8(..4) == 0 { rng.usize(..120) } else { rng.usize(..12) };
+        settings.per_key = if rng.bool() { UNLIMITED } else { rng.usize(..8) };
+        settings.closed = rng.u8(..50) == 0;
+        settings.paused_until = PausedUntil(if rng.u8(..30) == 0 { 20 } else { 0 });
+        for _ in 0..rng.u8(..keys) {
+            let (limit, share) = ((rng.u8(..9) == 0).then(|| rng.usize(..4)), rng.u32(1..4));
+            let paused_until = PausedUntil(if rng.u8(..20) == 0 { 20 } else { 0 });
+            let rule = KeyRule { limit, share, paused_until };
+            settings.keys.insert(char::from(rng.u8(..keys)).into(), rule);
+        }
+        let (count, priorities) = (rng.u64(1..60), rng.usize(1..4));
+        let mut index = Index::default();
+        for number in 1..=count {
+            let key = (rng.u8(..20) > 0).then(|| vec![rng.u8(..keys)]);
+            let priority = admit::Priority::ALL[rng.usize(..priorities)];
+            let new_turn = policy::Turn { due: rng.u64(..100_000), serial: number };
+            index.push(&Record {
+                number,
+                weight: rng.usize(1..=heaviest),
+                turn: index.turn(key.as_deref(), priority).unwrap_or(new_turn),
+                key: key.map(Into::into),
+                priority,
+                held: number <= holders,
+                has_slots: false,
+                costs: Default::default(),
+            });
+        }
+        let are_woken = rng.bool();
+        if are_woken {
+            index.mark_woken(&Vec::from_iter(1..=count), |_| {});
+        }
+        let own = index.get(rng.u64(1..=count)).filter(|own| !own.held);
+        let mut header = Header::default();
+        header.pinned = rng.u64(..2 * count);
+        let queue = Queue::new(&settings, &index, &header, None, 10);
+        let [front, whole] = [queue.front(own.as_ref()), queue.whole()].map(|plan| {
+            let mut answered = plan.answered();
+            if are_woken {
+                answered.sort_unstable();
+            }
+            let standing = own.as_ref().map(|own| plan.standing(own.number));
+            (answered, standing, plan.pin(), plan.front)
+        });
+        assert_eq!(front, whole, "seed {seed}");
+        assert_eq!(queue.pin(), queue.whole().pin(), "seed {seed}");
     }
 }

@@ -336,9 +336,9 @@ impl<'a> Transaction<'a> {
             self.index.set_turn(key, priority, next_turn);
         }
         self.index.set_state(&holder);
-        if self.stored.settings.fair {
+        if self.stored.settings.fair && !self.queue().is_all_granted(None) {
             // Its key now ranks lower, so a grant that is out may go to someone else.
-            self.wake_answered(&self.queue().whole().answered(), None);
+            self.wake_answered(&self.queue().front(None).answered(), None);
         }
         Ok((holder, slots))
     }
@@ -448,7 +448,7 @@ impl<'a> Transaction<'a> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        self.header.pinned = if self.stored.settings.fair { self.queue().whole().pin() } else { 0 };
+        self.header.pinned = self.queue().pin();
         self.note_scarce();
         self.wake_timekeepers();
         // Every charge has been written already.
