@@ -16,8 +16,6 @@ mod sys;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
-
 use crate::{
     args::{Args, GIVEN, values::join_slots},
     commands::completions,
@@ -28,7 +26,7 @@ fn main() -> ExitCode {
     sys::prepare(&GIVEN);
     let result = job::guard_if_asked(&GIVEN).unwrap_or_else(|| match GIVEN.get(1) {
         Some(first) if first == completions::LIST_GATES => completions::list_gates(&GIVEN[2..]),
-        _ => Args::try_parse_from(join_slots(GIVEN.iter().cloned()))
+        _ => Args::read(&join_slots(GIVEN.iter().cloned()))
             .map_or_else(|error| Ok(usage::report(error)), commands::execute),
     });
     result.unwrap_or_else(|error| {

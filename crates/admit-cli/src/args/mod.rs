@@ -66,6 +66,26 @@ pub(crate) struct Args {
     pub(crate) action: Action,
 }
 
+impl Args {
+    /// Reads a command line. `run` starts with every job, so it is first tried without building the
+    /// other subcommands. Help and errors always come from the whole definition.
+    pub(crate) fn read(words: &[OsString]) -> std::result::Result<Self, clap::Error> {
+        #[derive(Parser)]
+        struct RunAlone {
+            #[command(flatten)]
+            run: Run,
+            #[command(flatten)]
+            scope: Scope,
+        }
+        if words.get(1).is_some_and(|word| word == "run")
+            && let Ok(RunAlone { run, scope }) = RunAlone::try_parse_from(&words[1..])
+        {
+            return Ok(Self { scope, action: Action::Run(run) });
+        }
+        Self::try_parse_from(words)
+    }
+}
+
 #[derive(Subcommand)]
 #[command(next_help_heading = None::<&str>)]
 pub(crate) enum Action {

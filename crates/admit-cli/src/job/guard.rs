@@ -23,7 +23,7 @@ use nix::{
     libc,
     sys::{prctl, signal::Signal},
     time::ClockId,
-    unistd::{getpid, getppid, setpgid},
+    unistd::{Pid, getpid, getppid, setpgid},
 };
 
 use super::{
@@ -131,7 +131,7 @@ pub(crate) fn main(mut arguments: impl Iterator<Item = OsString>) -> Result {
     let is_over = match Note::receive(&socket) {
         Some(Note::Until(until)) if clock()? < until => match command.spawn() {
             Ok(child) => {
-                let job = Job::new(&child, inherited, &|_| ());
+                let job = Job::new(Pid::from_raw(child.id() as i32), inherited, &|_| ());
                 // Out of reach of Ctrl-Z, and of a signal to the wrapper's group.
                 let _ = setpgid(guard, guard);
                 Note::Started(job.pid.as_raw()).send(&socket);

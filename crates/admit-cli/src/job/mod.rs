@@ -19,7 +19,10 @@ use self::running::Job;
 use crate::{
     exit::Result,
     gates,
-    sys::signals::{Signals, end_like},
+    sys::{
+        signals::{Signals, end_like},
+        vfork,
+    },
 };
 
 /// Fails on a system that cannot run jobs.
@@ -49,13 +52,18 @@ pub(crate) fn run(
     let ending = if let Some(permit) = permit.downcast_ref::<admit_host::Permit>() {
         let mut command = Command::new(&job[0]);
         set_variables(command.args(&job[1..]));
-        let signals = Signals::take_over(&mut command)?;
+        let (signals, restore) = Signals::take_over_for_child()?;
         let inherited = children::adopt_orphans()?;
-        let child = match permit.spawn(command) {
+        let started = permit.spawn_with(|keep_permit| {
+            // SAFETY: both functions make only system calls, and each of this program's handlers
+            // ends the process.
+            unsafe { vfork::spawn(&command, || restore().and_then(|()| keep_permit())) }
+        });
+        let child = match started {
             Ok(child) => child,
             Err(error) => return Ok(running::not_started(&job[0], error).into()),
         };
-        Job::new(&child, inherited, &|pid| permit.keep_for(pid.as_raw())).wait(&signals)?
+        Job::new(child, inherited, &|pid| permit.keep_for(pid.as_raw())).wait(&signals)?
     } else {
         let cluster = gate.downcast_ref::<ClusterGate>().zip(permit.downcast_ref());
         let (cluster, lease) = cluster.ok_or("this gate's store cannot run jobs")?;

@@ -9,7 +9,7 @@ use std::{
     ffi::OsStr,
     io::{self, ErrorKind},
     os::unix::process::ExitStatusExt,
-    process::{Child, ExitStatus},
+    process::ExitStatus,
     time::Duration,
 };
 
@@ -45,10 +45,10 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// This process must have [adopted](children::adopt_orphans) orphans since before `child`
+    /// This process must have [adopted](children::adopt_orphans) orphans since before `pid`
     /// began.
-    pub(crate) fn new(child: &Child, inherited: Vec<Pid>, keeps_permit: &'a dyn Fn(Pid)) -> Self {
-        let (pid, group) = (Pid::from_raw(child.id() as i32), getpgrp());
+    pub(crate) fn new(pid: Pid, inherited: Vec<Pid>, keeps_permit: &'a dyn Fn(Pid)) -> Self {
+        let group = getpgrp();
         let (session, status, undecided, stop) = Default::default();
         Self { pid, session, group, inherited, status, undecided, stop, keeps_permit }
     }

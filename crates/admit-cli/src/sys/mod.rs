@@ -3,6 +3,7 @@
 mod arguments;
 mod screen;
 pub(crate) mod signals;
+pub(crate) mod vfork;
 mod waiting;
 
 use std::{ffi::OsString, io::stdin, os::fd::AsFd};
@@ -19,6 +20,11 @@ pub(crate) use self::{
     signals::{block_fatal, without_signals},
     waiting::until_signal,
 };
+
+// With GCC's unwinder linked in, the loader has one library to map and not two.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+#[link(name = "gcc_eh", kind = "static")]
+unsafe extern "C" {}
 
 /// Sets this process up, before it starts any thread.
 pub(crate) fn prepare(arguments: &[OsString]) {

@@ -142,6 +142,15 @@ impl Signals {
 
     /// Takes over the signals, and has `command` start with them as this process found them.
     pub(crate) fn take_over(command: &mut Command) -> io::Result<Self> {
+        let (signals, restore) = Self::take_over_for_child()?;
+        // SAFETY: there is no safe way to run code between fork and exec. `restore` makes only
+        // system calls.
+        unsafe { command.pre_exec(restore) };
+        Ok(signals)
+    }
+
+    /// Takes over the signals. A child calls the function to get them as this process found them.
+    pub(crate) fn take_over_for_child() -> io::Result<(Self, impl Fn() -> io::Result<()>)> {
         let set: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
         let mut mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         if HAS_BLOCKED_SIGXFSZ.load(Relaxed) {
@@ -162,10 +171,7 @@ impl Signals {
             }
             Ok(mask.thread_set_mask()?)
         };
-        // SAFETY: there is no safe way to run code between fork and exec. These calls are
-        // async-signal-safe.
-        unsafe { command.pre_exec(restore) };
-        Self::new(&set, None)
+        Ok((Self::new(&set, None)?, restore))
     }
 
     /// Takes over, until it is dropped, those of the signals that would end this process now.

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    fs,
     io::Write,
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
     process::Stdio,
@@ -24,6 +25,16 @@ fn arguments_streams_and_status_pass_through(site: &Site) {
     assert!(site.expect(127, "run g -- no-such-program").contains("\"no-such-program\""));
     site.expect(126, "run g -- /etc/passwd");
     assert_eq!(site.status()["in_use"], 0);
+}
+
+/// The C library gives such a script to the shell, and copies the arguments on the child's stack.
+fn a_script_that_names_no_interpreter_gets_all_of_a_long_list_of_arguments(site: &Site) {
+    fs::write(site.path("text"), "echo $#").unwrap();
+    // A file that this process had written could be busy, if another test had forked meanwhile.
+    expect(0, site.command("install").arg(site.path("text")).arg(site.path("count")));
+    let mut command = site.admit("run g -j1 --");
+    let output = command.arg(site.path("count")).args(["a"].repeat(100_000)).output().unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"100000\n"[..]));
 }
 
 fn signals_are_forwarded_and_the_wrapper_dies_by_its_jobs(site: &Site) {
@@ -104,6 +115,7 @@ fn a_nested_run_that_could_only_wait_for_its_ancestor_fails(site: &Site) {
 
 crate::support::in_each_scope!(
     arguments_streams_and_status_pass_through,
+    a_script_that_names_no_interpreter_gets_all_of_a_long_list_of_arguments,
     signals_are_forwarded_and_the_wrapper_dies_by_its_jobs,
     a_terminal_shows_the_place_in_line_and_its_ctrl_c_arrives_once,
     a_nested_run_that_could_only_wait_for_its_ancestor_fails

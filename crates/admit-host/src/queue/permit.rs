@@ -4,7 +4,10 @@ use std::{
     fmt,
     fs::File,
     io,
-    os::fd::{AsFd, AsRawFd},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::process::CommandExt,
+    },
     process::{Child, Command},
     time::Duration,
 };
@@ -114,8 +117,32 @@ impl Permit {
         };
         let pipe = Uninherited::open(|| fcntl_dupfd_cloexec(pipe, 3))?;
         let fd = pipe.as_raw_fd();
-        process::bind_to_ticket(&mut command, pipe, dir.as_fd().try_clone_to_owned()?, note);
+        let bind = process::bind_to_ticket(pipe, dir.as_fd().try_clone_to_owned()?, note);
+        // SAFETY: there is no safe way to run code between fork and exec. `bind` makes only system
+        // calls.
+        unsafe { command.pre_exec(bind) };
         uninherited::hand_on(fd, || command.spawn())
+    }
+
+    /// As [`spawn`](Self::spawn), for a caller that starts the child in its own way, as by `vfork`.
+    ///
+    /// `start` must make one child on this thread. That child must call the function that `start`
+    /// is given before it calls `exec`, and must exit if the function fails. The function neither
+    /// allocates nor locks.
+    ///
+    /// # Errors
+    ///
+    /// Those of `start`, or if the child could not be recorded. `start` is then not called.
+    pub fn spawn_with<T>(
+        &self,
+        start: impl FnOnce(&mut dyn FnMut() -> io::Result<()>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let OwnedTicket { dir, pipe, .. } = &self.owned;
+        let mut bind = match self.open_note() {
+            Err(Errno::NOENT) => return start(&mut || Ok(())),
+            note => process::bind_to_ticket(pipe, dir, note?),
+        };
+        uninherited::hand_on(pipe.as_raw_fd(), || start(&mut bind))
     }
 
     /// Has the running process `pid` keep the permit if this process dies first, as a child of

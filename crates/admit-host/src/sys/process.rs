@@ -2,9 +2,8 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
-    os::{fd::OwnedFd, unix::process::CommandExt},
-    process::Command,
+    io::{self, Write},
+    os::fd::{AsFd, OwnedFd},
 };
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
@@ -14,8 +13,6 @@ use rustix::{
     io::{Errno, FdFlags},
     process::{Pid, PidfdFlags, pidfd_open, test_kill_process},
 };
-
-use super::uninherited::Uninherited;
 
 /// Stands in a job's record where `/proc` hides the boot id, as under systemd's `ProcSubset=pid`.
 const UNKNOWN_BOOT: &str = "unknown";
@@ -27,22 +24,21 @@ pub(crate) struct Job {
     pub(crate) pidfd: Option<OwnedFd>,
 }
 
-/// Has the command's process keep `pipe` and `dir` open, and append a record of itself to `note`,
-/// before it runs.
+/// What a child calls before `exec`, to keep `pipe` and `dir` open and to append a record of itself
+/// to `note`. It makes system calls on memory that it owns, and neither allocates nor locks.
 ///
 /// The record is `job BOOT_ID` and then the process's own `/proc/self/stat`, so the child parses
 /// nothing.
 pub(crate) fn bind_to_ticket(
-    command: &mut Command,
-    pipe: Uninherited,
-    dir: OwnedFd,
+    pipe: impl AsFd,
+    dir: impl AsFd,
     mut note: File,
-) {
+) -> impl FnMut() -> io::Result<()> {
     let mut line = [0; 1024];
     let prefix = record_prefix();
     line[..prefix.len()].copy_from_slice(prefix.as_bytes());
-    let record = move || {
-        for fd in [&*pipe, &dir] {
+    move || {
+        for fd in [pipe.as_fd(), dir.as_fd()] {
             rustix::io::fcntl_setfd(fd, FdFlags::empty())?;
         }
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
@@ -58,14 +54,11 @@ pub(crate) fn bind_to_ticket(
         let mask = SigSet::from(Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         note.write_all(&line[..length])?;
         Ok(mask.thread_set_mask()?)
-    };
-    // SAFETY: there is no safe way to run code between fork and exec. The closure makes system
-    // calls on memory that it owns, and neither allocates nor locks.
-    unsafe { command.pre_exec(record) };
+    }
 }
 
 /// Appends the same record for a process that runs already.
-pub(crate) fn record_job(mut note: File, pid: i32) -> std::io::Result<()> {
+pub(crate) fn record_job(mut note: File, pid: i32) -> io::Result<()> {
     let mut stat = fs::read(format!("/proc/{pid}/stat"))?;
     make_one_line(&mut stat);
     note.write_all(&[record_prefix().into_bytes(), stat].concat())
