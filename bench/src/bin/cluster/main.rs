@@ -16,7 +16,7 @@ use admit_bench::{
     table::{Row, report},
 };
 use admit_redis::{Acquire, ClusterGate};
-use admit_testkit::{Proxy, Server, Verdict};
+use admit_testkit::{Proxy, Server, Verdict, until};
 use distributed_lock_redis::RedisDistributedSemaphore as Rival;
 use futures_util::future::{join_all, try_join_all};
 use tokio::runtime::{Builder, Runtime};
@@ -154,6 +154,40 @@ fn longest_call(rate: Option<Rate>) -> Result<Duration> {
     Ok(Duration::from_micros(micros.max().unwrap_or(0)))
 }
 
+/// The bytes that Redis sends for one change to one of 1,024 keys with settings, until each of
+/// 1,000 waiters, which have a handle each, has renewed its place. Also the script's time in all.
+fn key_change() -> Result<(u64, Duration)> {
+    const WAITERS: usize = 1000;
+    let server = Server::start();
+    let builder = ClusterGate::builder("keys").lease(Duration::from_secs(8));
+    let operator = builder.clone().limit(0).connect(server.url()).blocking()?;
+    for n in 0..1024 {
+        operator.set_key_limit(format!("tenant-{n}"), Some(2)).blocking()?;
+    }
+    let mut waiters = Vec::new();
+    for _ in 0..WAITERS {
+        let mut waiter = builder.clone().connect(server.url()).blocking()?.acquire().into_future();
+        assert!(Pin::new(&mut waiter).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        waiters.push(waiter);
+    }
+    until(|| operator.stats().blocking().expect("stats").waiting == WAITERS);
+    server.run("CONFIG RESETSTAT");
+    // As the command does, it connects for the one change.
+    builder.connect(server.url()).blocking()?.set_key_limit("tenant-7", Some(3)).blocking()?;
+    // Each waiter renews within a quarter of its lease.
+    std::thread::sleep(Duration::from_secs(3));
+    let info: String = server.ask("INFO stats");
+    let bytes = info.lines().find_map(|line| line.strip_prefix("total_net_output_bytes:"));
+    let (calls, micros) = server.script_calls();
+    assert!(calls > WAITERS as u64);
+    Ok((bytes.ok_or("no count of bytes")?.parse()?, Duration::from_micros(micros)))
+}
+
+/// Whether the words on the command line select this part. With none, all parts run.
+fn is_selected(name: &str) -> bool {
+    std::env::args().len() == 1 || std::env::args().skip(1).any(|word| name.contains(&word))
+}
+
 fn main() -> Result {
     let server = Server::start();
     let (url, one) = (server.url(), Builder::new_current_thread().enable_all().build()?);
@@ -162,53 +196,69 @@ fn main() -> Result {
         [("acquire and release, on a default runtime", &two), ("the same, on one thread", &one)];
     let rows = rows.into_iter().map(|(name, runtime)| pairs(name, runtime, &url, &node));
     report(rows.collect::<Result<_>>()?, "bare", Some("cluster.svg"))?;
-    if std::env::args().len() > 1 {
-        return Ok(());
+    if is_selected("hand-off") {
+        let row = Row::new("hand-off", 5).with("admit", hand_off::<ClusterGate>(&one, &url)?);
+        let row = row.with(RIVAL, hand_off::<Rival>(&one, &url)?);
+        report(vec![row.with(NPM, || median(node.borrow_mut().round("hand_offs 20")))], NPM, None)?;
     }
 
-    let row = Row::new("hand-off", 5).with("admit", hand_off::<ClusterGate>(&one, &url)?);
-    let row = row.with(RIVAL, hand_off::<Rival>(&one, &url)?);
-    report(vec![row.with(NPM, || median(node.borrow_mut().round("hand_offs 20")))], NPM, None)?;
-
-    println!("| {JOBS} jobs at limit 4 | pairs out of order | script calls |\n|---|---:|---:|");
-    order_of::<ClusterGate>(&server, "admit", &one)?;
-    order_of::<Rival>(&server, RIVAL, &one)?;
-    order(&server, NPM, || node.borrow_mut().round("jobs"));
-
-    println!(
-        "\n| connections x callers | permits a second | script time for each |\n|---|---:|---:|"
-    );
-    one.block_on(flat_out(&server, &url, "", 16, 1))?;
-    one.block_on(flat_out(&server, &url, "", 2, 32))?;
-    let far = Proxy::distant(&server, Duration::from_millis(20));
-    for tasks in [500, 4000] {
-        one.block_on(flat_out(&server, &far.url(), ", 20 ms away", 1, tasks))?;
+    if is_selected("pairs out of order") {
+        println!("| {JOBS} jobs at limit 4 | pairs out of order | script calls |\n|---|---:|---:|");
+        order_of::<ClusterGate>(&server, "admit", &one)?;
+        order_of::<Rival>(&server, RIVAL, &one)?;
+        order(&server, NPM, || node.borrow_mut().round("jobs"));
     }
-    println!(
-        "\nThe longest script call around 100,000 uncollected grants: {:.1?}, and {:.1?} with a rate.",
-        longest_call(None)?,
-        longest_call(Some(Rate::new(1_000_000, Duration::from_secs(60))))?
-    );
-    println!();
 
-    println!(
-        "| | a quiet tenant's wait behind {NOISY} jobs |
+    if is_selected("permits a second") {
+        println!(
+            "\n| connections x callers | permits a second | script time for each |\n|---|---:|---:|"
+        );
+        one.block_on(flat_out(&server, &url, "", 16, 1))?;
+        one.block_on(flat_out(&server, &url, "", 2, 32))?;
+        let far = Proxy::distant(&server, Duration::from_millis(20));
+        for tasks in [500, 4000] {
+            one.block_on(flat_out(&server, &far.url(), ", 20 ms away", 1, tasks))?;
+        }
+    }
+
+    if is_selected("longest call") {
+        println!(
+            "\nThe longest script call around 100,000 uncollected grants: {:.1?}, and {:.1?} with a rate.",
+            longest_call(None)?,
+            longest_call(Some(Rate::new(1_000_000, Duration::from_secs(60))))?
+        );
+        println!();
+    }
+
+    if is_selected("quiet tenant") {
+        println!(
+            "| | a quiet tenant's wait behind {NOISY} jobs |
 |---|---:|"
-    );
-    let fair = ClusterGate::builder("fair").limit(10).fair(true).connect(&url).blocking()?;
-    let (plain, rival) =
-        (one.block_on(ClusterGate::connect(&url, 10))?, one.block_on(Rival::connect(&url, 10))?);
-    let quiet = |name: &str, round: &dyn Fn() -> f64| {
-        println!("| {name} | {:.0} ms |", median((0..5).map(|_| round())) / 1e6)
-    };
-    quiet("admit, fair", &|| one.block_on(quiet_wait(&fair)));
-    quiet("admit, in order of arrival", &|| one.block_on(quiet_wait(&plain)));
-    quiet(RIVAL, &|| one.block_on(quiet_wait(&rival)));
-    quiet(NPM, &|| node.borrow_mut().round(&format!("quiet_wait {NOISY}"))[0]);
-    println!();
+        );
+        let fair = ClusterGate::builder("fair").limit(10).fair(true).connect(&url).blocking()?;
+        let (plain, rival) = (
+            one.block_on(ClusterGate::connect(&url, 10))?,
+            one.block_on(Rival::connect(&url, 10))?,
+        );
+        let quiet = |name: &str, round: &dyn Fn() -> f64| {
+            println!("| {name} | {:.0} ms |", median((0..5).map(|_| round())) / 1e6)
+        };
+        quiet("admit, fair", &|| one.block_on(quiet_wait(&fair)));
+        quiet("admit, in order of arrival", &|| one.block_on(quiet_wait(&plain)));
+        quiet(RIVAL, &|| one.block_on(quiet_wait(&rival)));
+        quiet(NPM, &|| node.borrow_mut().round(&format!("quiet_wait {NOISY}"))[0]);
+        println!();
+    }
+
+    if is_selected("key change") {
+        let (bytes, time) = key_change()?;
+        println!("| | from Redis | script time |\n|---|---:|---:|");
+        let megabytes = bytes as f64 / 1e6;
+        println!("| a key change, with 1,000 waiters | {megabytes:.2} MB | {time:.0?} |\n");
+    }
 
     let rows = [("script time for a hand-off", false), ("the same, on a fair gate", true)];
-    let rows = rows.into_iter().map(|(name, is_fair)| {
+    let rows = rows.into_iter().filter(|(name, _)| is_selected(name)).map(|(name, is_fair)| {
         let row = Row::new(name, 9).with("100 keys", queue_of(100, is_fair, &server)?);
         Ok(row.with("10,000 keys", queue_of(10_000, is_fair, &server)?))
     });

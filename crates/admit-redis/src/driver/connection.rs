@@ -36,6 +36,8 @@ pub(crate) struct Connection {
     has_script: bool,
     /// Whether it is thought to have no need of this handle's settings.
     has_settings: bool,
+    /// Whether the next reply must have newer settings whole, and not as changes.
+    lacks_settings: bool,
     /// That of the server, if this user may know it.
     run_id: Option<String>,
     /// Whether the gate is thought to have an older format.
@@ -90,6 +92,7 @@ impl Connection {
             round_trip,
             has_script,
             has_settings: false,
+            lacks_settings: false,
             run_id,
             is_older: false,
             is_importing: server.is_importing,
@@ -146,6 +149,11 @@ impl Connection {
         let offer = offer.map(|known| known.to_offer(self.config.recovery, !has_settings));
         let stamp = known.map_or(0, |known| known.stamp);
         let mut caller = self.config.client.clone();
+        // A reading shows the settings, so it cannot do without them for a moment.
+        let has_controls = batch.operations.iter().any(|op| matches!(op, Operation::Control(_)));
+        if !std::mem::take(&mut self.lacks_settings) && has_settings && !has_controls {
+            caller.push('+');
+        }
         let run = self.run_id.as_ref().filter(|_| !has_settings);
         caller.extend(run.map(|run| format!(" {run} {}", self.config.recovery.as_millis())));
         caller.extend(offer);
@@ -214,6 +222,7 @@ impl Connection {
         self.last_progress = Instant::now();
         // On a failure, the call stays among the unanswered.
         let report = self.check(reply)?;
+        self.lacks_settings |= matches!(&report, Checked::Report(report) if report.lacks_settings);
         let wanted = self.config.replicas;
         Ok(match (self.expected.pop_front(), report) {
             (Some(Expected::Report(sent)), Checked::Report(report))

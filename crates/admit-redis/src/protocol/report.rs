@@ -25,8 +25,11 @@ pub(crate) struct Report {
     /// How long until a waiter's client must call again, since a lease, a pause or a wait for a
     /// rate ends.
     pub(crate) next_expiry: Duration,
-    /// If not, the script has work left.
+    /// If not, another call must follow: the script has work left, or the settings are lacking.
     pub(crate) settled: bool,
+    /// Whether the changes in the reply did not lead to the gate's settings. `stored` then has the
+    /// old ones, and the next call asks for all of the new.
+    pub(crate) lacks_settings: bool,
     /// `None` from the script that removes a gate.
     pub(crate) stored: Option<Stored>,
     pub(crate) answers: Vec<Answer>,
@@ -126,9 +129,19 @@ impl Report {
         let mut values = value.into_sequence().ok()?.into_iter();
         let header = values.next()?;
         let ([now, wait, settled, format, epoch, stamp], settings) = numbers(text(&header)?)?;
-        let stored = match settings {
-            "" => known?.clone(),
-            text => Stored { stamp, settings: Settings::decode(text)?.into() },
+        let (text_of_settings, lacks_settings) = match settings.split_once('\n') {
+            None if settings.is_empty() => (None, false),
+            // Each line of the settings has a tab.
+            Some((digest, changes)) if !digest.contains('\t') => {
+                let text = known?.updated(digest, changes);
+                let has_failed = text.is_none();
+                (text, has_failed)
+            }
+            _ => (Some(settings.into()), false),
+        };
+        let stored = match text_of_settings {
+            Some(text) => Stored { stamp, settings: Settings::decode(&text)?.into() },
+            None => known?.clone(),
         };
         let answer = |value: Value| match text(&value) {
             Some(text) => word(text),
@@ -138,7 +151,8 @@ impl Report {
             now,
             epoch,
             next_expiry: Duration::from_micros(wait),
-            settled: settled == 1,
+            settled: settled == 1 && !lacks_settings,
+            lacks_settings,
             answers: values.map(answer).collect::<Option<_>>()?,
             stored: Some(stored),
         })

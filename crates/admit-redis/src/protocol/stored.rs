@@ -1,11 +1,12 @@
 //! A gate's settings, as they go to and come from the script.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use admit::{
     UNLIMITED,
     scope::{Failure, FailureKind, Settings},
 };
+use redis::Script;
 
 /// Lua counts exactly this far.
 pub(super) const MOST: u64 = (1 << 53) - 1;
@@ -40,6 +41,24 @@ impl Stored {
     pub(crate) fn to_offer(&self, recovery: Duration, is_whole: bool) -> String {
         let text = if is_whole { self.to_text() } else { String::new() };
         format!("\n{}\n{text}", recovery.as_millis())
+    }
+
+    /// The text of newer settings, from these and the script's `changes`. It returns `None` if the
+    /// result has the wrong digest, as after a merge, which brings back keys with their old times.
+    pub(super) fn updated(&self, digest: &str, changes: &str) -> Option<String> {
+        fn key_of(line: &str) -> Option<(&str, &str)> {
+            Some((line.strip_prefix("key\t")?.split('\t').next()?, line))
+        }
+        let (old, lines) = (self.settings.encode(), || changes.split_inclusive('\n'));
+        let mut keys: BTreeMap<_, _> =
+            old.split_inclusive('\n').chain(lines()).filter_map(key_of).collect();
+        let (history, values): (Vec<_>, Vec<_>) =
+            lines().filter(|line| key_of(line).is_none()).partition(|line| line.starts_with('@'));
+        for (_, key) in history.iter().filter_map(|line| line.split_once("\tcleared\t")) {
+            keys.remove(key.strip_suffix('\n')?);
+        }
+        let text = String::from_iter(values.into_iter().chain(keys.into_values()).chain(history));
+        (Script::new(&text).get_hash() == digest).then_some(text)
     }
 
     /// The settings, and after a record separator those that wait to follow them.

@@ -103,6 +103,8 @@ pub(crate) struct Session {
     heard: Option<Instant>,
     round_trip: Duration,
     is_connected: bool,
+    /// Whether the latest new request had to wait.
+    is_crowded: bool,
     /// The latest fault, and when the run of them began.
     outage: Option<(Failure, Instant)>,
     stopping: bool,
@@ -129,6 +131,7 @@ impl Session {
             heard: None,
             round_trip: Duration::ZERO,
             is_connected: false,
+            is_crowded: false,
             outage: None,
             stopping: false,
         }
@@ -358,6 +361,9 @@ impl Session {
             (Operation::Ask { .. }, Answer::Waiting { .. }) => self.polling.schedule(now),
             (Operation::Ask { .. } | Operation::Leave { .. }, _) => self.polling.schedule_now(now),
             _ => {}
+        }
+        if let Operation::Ask { number: 0, .. } = operation {
+            self.is_crowded = matches!(answer, Answer::Waiting { .. });
         }
         if let (
             Answer::Held { .. },

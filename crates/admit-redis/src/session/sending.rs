@@ -113,7 +113,8 @@ impl Session {
             return None;
         }
         let continues = in_flight < self.continuations.min(CONTINUATIONS);
-        if in_flight >= EAGER_CALLS && !has_renewals && !continues && self.queues.len() < BATCH / 2
+        let eager_calls = if self.has_only_a_likely_waiter() { 1 } else { EAGER_CALLS };
+        if in_flight >= eager_calls && !has_renewals && !continues && self.queues.len() < BATCH / 2
         {
             let pause = (self.round_trip / 8).max(Duration::from_millis(1));
             self.queues.send_at =
@@ -138,6 +139,18 @@ impl Session {
         self.queues.in_flight += 1;
         (self.queues.last_sent, self.queues.is_removing) = (Some(now), batch.is_remove());
         Some(Sent { batch, serials, at: now, at_by_boot_clock: boot_time::Instant::now() })
+    }
+
+    /// Whether all that there is to send is one new request, which will probably have to wait as
+    /// the last one did. It loses little by sharing the call that follows the next reply.
+    fn has_only_a_likely_waiter(&self) -> bool {
+        let is_new_wait = |serial| {
+            self.exchanges.get(serial).is_some_and(|state| {
+                !state.sent
+                    && matches!(&state.exchange, Exchange::Asking(asking) if !asking.closing)
+            })
+        };
+        self.is_crowded && self.queues.len() == 1 && self.queues.urgent.values().any(is_new_wait)
     }
 
     /// Holders go first, also so that a server that has forgotten them counts them before it

@@ -90,7 +90,15 @@ impl Client {
     fn reply(&mut self, sent: &Sent, answers: Vec<Answer>) {
         let settled = !answers.iter().any(|answer| matches!(answer, Answer::Again));
         let stored = Some(Stored { stamp: 1, settings: Default::default() });
-        let report = Report { now: 0, epoch: 0, next_expiry: LEASE, settled, stored, answers };
+        let report = Report {
+            now: 0,
+            epoch: 0,
+            next_expiry: LEASE,
+            settled,
+            stored,
+            answers,
+            ..Report::default()
+        };
         self.session.succeeded(sent, report, self.now);
     }
 

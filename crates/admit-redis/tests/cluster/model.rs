@@ -99,53 +99,83 @@ fn a_cap_that_changes_who_is_ready_and_admits_nobody_is_not_taken_for_a_loss_of_
     }
 }
 
-/// A lone request or release takes the script's short path. Together with a reading, it takes the long one.
+/// Two gates get the same calls, one from the script and one from the script without its short
+/// path.
 #[test]
 fn the_short_path_stores_what_the_long_one_does() {
+    let read = |part| std::fs::read_to_string(format!("src/protocol/lua/{part}.lua")).unwrap();
     let parts = ["header", "short", "store", "reading", "rates", "order", "queue", "operations"];
-    let script: String = parts
-        .map(|part| std::fs::read_to_string(format!("src/protocol/lua/{part}.lua")).unwrap())
-        .concat();
+    // The test gives the time, so that both gates see the same.
+    let script =
+        parts.map(read).concat().replace("call('TIME')", "call('HMGET', 'now', 's', 'us')");
+    let long = script.replacen("\nrepeat\n", "\nrepeat if true then break end\n", 1);
+    let short = script.replacen("until true\n", "until true call('INCR', 'long')\n", 1);
     let server = Server::start();
     let mut redis = redis::Client::open(server.bare_url()).unwrap().get_connection().unwrap();
-    // The clock stands still, so that both gates see the same times.
-    let script = script.replace("call('TIME')", "{ '1800000000', '5' }");
-    let settings = admit::scope::Settings { limit: 4, per_key: 2, ..Default::default() };
-    let offer = format!("c\n0\n{}", settings.encode());
-    let mut run = |name: &str, operations: &[&str]| {
-        let keys = ["gate", "tickets", "leases", "usage", "index", "spent"]
-            .map(|key| format!("{name}:{key}"));
-        let reply: Vec<redis::Value> = redis::cmd("EVAL")
-            .arg((&script, 6, &keys, 1000, 7, &offer, operations))
-            .query(&mut redis)
-            .unwrap();
-        let state: Vec<Option<String>> = server.ask(&format!("HMGET {name}:gate state"));
-        let tickets: BTreeMap<String, String> = server.ask(&format!("HGETALL {name}:tickets"));
-        (
-            reply[1].clone(),
-            state,
-            tickets,
-            server.ask::<redis::Value>(&format!("ZRANGE {name}:leases 0 -1 WITHSCORES")),
-        )
-    };
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..400 {
-        let (id, mode) = (rng.u8(..5), ["wait", "now", "last", "late"][rng.usize(..4)]);
-        let operation = match rng.u8(..5) {
-            0 | 1 => format!(
-                "ask\tc:{id}\t0\t{mode}\t{}\t1\t{}\t\t1\thost\t\t=label",
-                rng.u8(1..4),
-                ["", "", "=a"][rng.usize(..3)]
-            ),
-            _ => {
-                format!("leave\tc:{id}\t{}", ["released", "released", "cancelled"][rng.usize(..3)])
-            }
+    let scripts = [("short", redis::Script::new(&short)), ("long", redis::Script::new(&long))];
+    let contents = redis::Script::new(
+        "local all = { redis.call('HMGET', KEYS[1], 'state', 'turns', 'queued', 'told', 'pinned') }
+        for _, n in ipairs({ 2, 4 }) do
+          local names = redis.call('HKEYS', KEYS[n])
+          table.sort(names)
+          all[#all + 1] = { names, redis.call('HMGET', KEYS[n], unpack(names)) }
+        end
+        for _, n in ipairs({ 3, 5 }) do
+          all[#all + 1] = redis.call('ZRANGE', KEYS[n], 0, -1, 'WITHSCORES')
+        end
+        return all",
+    );
+    let (mut now, mut calls) = (1_800_000_000_000_000_u64, 0);
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let settings = admit::scope::Settings {
+            limit: rng.usize(1..5),
+            per_key: [1, 2, admit::UNLIMITED][seed as usize % 3],
+            fair: seed % 2 == 1,
+            max_waiting: if seed == 11 { 3 } else { admit::UNLIMITED },
+            ..Default::default()
         };
-        assert_eq!(
-            run("short", &[&operation]),
-            run("long", &[&operation, "read\tcounts"]),
-            "{operation:?}"
-        );
+        let offer = format!("c\n0\n{}", settings.encode());
+        // Each ticket's terms, and the number that the gate gave it.
+        let mut tickets = BTreeMap::<u8, (String, String)>::new();
+        for _ in 0..600 {
+            now += if rng.u8(..100) == 0 { 900_000 } else { rng.u64(..2000) };
+            let clock = [("s", now / 1_000_000), ("us", now % 1_000_000)];
+            redis::cmd("HSET").arg(("now", &clock)).exec(&mut redis).unwrap();
+            let ids = Vec::from_iter((0..rng.usize(1..3)).map(|_| rng.u8(..8)));
+            let mut operation = |id: &u8| {
+                if tickets.contains_key(id) && rng.bool() {
+                    tickets.remove(id);
+                    let ending = if rng.u8(..8) == 0 { "cancelled" } else { "released" };
+                    return format!("leave\tc:{id}\t{ending}");
+                }
+                let (terms, number) = tickets.entry(*id).or_insert_with(|| {
+                    let weight = if rng.u8(..8) == 0 { 2 } else { 1 };
+                    let key = ["", "", "=a", "=b", "=1"][rng.usize(..5)];
+                    (format!("{weight}\t{}\t{key}", rng.u8(1..3)), "0".into())
+                });
+                let mode = ["now", "last", "late"].get(rng.usize(..20)).unwrap_or(&"wait");
+                format!("ask\tc:{id}\t{number}\t{mode}\t{terms}\t\t1\thost\t\t=label")
+            };
+            let operations = Vec::from_iter(ids.iter().map(&mut operation));
+            let lease = if rng.u8(..100) == 0 { 500 } else { 1000 };
+            let [short, long] = scripts.each_ref().map(|(name, script)| {
+                let keys = ["gate", "tickets", "leases", "usage", "index", "spent"]
+                    .map(|key| format!("{name}{seed}:{key}"));
+                let mut call = script.key(&keys);
+                let reply: Vec<String> =
+                    call.arg((lease, 7, &offer, &operations)).invoke(&mut redis).unwrap();
+                let stored: redis::Value = contents.key(&keys).invoke(&mut redis).unwrap();
+                (reply[1..].to_vec(), stored)
+            });
+            assert_eq!(short, long, "{seed} {operations:?}");
+            for (id, answer) in ids.iter().zip(&short.0) {
+                if let Some((_, number)) = tickets.get_mut(id) {
+                    *number = answer.split(' ').nth(1).unwrap().into();
+                }
+            }
+            calls += 1;
+        }
     }
-    assert!(server.ask::<String>("INFO commandstats").contains("cmdstat_hsetnx"));
+    assert!(server.ask::<usize>("GET long") < calls * 9 / 10);
 }

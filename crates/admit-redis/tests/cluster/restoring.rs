@@ -122,3 +122,53 @@ fn the_latest_setting_of_a_key_comes_back_whichever_handle_returns_first() {
         assert_eq!(new.key_settings().blocking().unwrap()[0].limit, Some(cap));
     }
 }
+
+/// A gate with many keys, and a second handle that has seen them.
+fn with_many_keys(server: &Server) -> [ClusterGate; 2] {
+    let operator = connect(&server.url(), 8, LONG);
+    for n in 0..200 {
+        operator.set_key_share(format!("key {n}"), 2).blocking().unwrap();
+    }
+    [operator, connect(&server.url(), 8, LONG)]
+}
+
+/// The handle brings back all that the operator last saw.
+#[track_caller]
+fn restores_all(server: &Server, [operator, worker]: [ClusterGate; 2]) {
+    let before = operator.status().blocking().unwrap().settings();
+    server.run("FLUSHALL");
+    worker.acquire().blocking().unwrap().release().blocking().unwrap();
+    assert_eq!(operator.status().blocking().unwrap().settings(), before);
+}
+
+#[test]
+fn a_handle_is_sent_only_the_keys_that_changed_and_still_restores_them_all() {
+    let server = Server::start();
+    let [operator, worker] = with_many_keys(&server);
+    for call in [
+        operator.set_key_share("key 7", 1),
+        operator.set_key_share("key 0", 5),
+        operator.set_key_limit("new", Some(3)),
+        operator.set_limit(5),
+    ] {
+        call.blocking().unwrap();
+    }
+    server.run("CONFIG RESETSTAT");
+    worker.acquire().blocking().unwrap().release().blocking().unwrap();
+    let info: String = server.ask("INFO stats");
+    let sent = info.lines().find_map(|line| line.strip_prefix("total_net_output_bytes:"));
+    assert!(sent.unwrap().parse::<u32>().unwrap() < 1000, "{sent:?}");
+    restores_all(&server, [operator, worker]);
+}
+
+#[test]
+fn a_handle_reads_all_the_settings_if_a_key_has_gone_without_a_record() {
+    let server = Server::start();
+    let [operator, worker] = with_many_keys(&server);
+    // The gate remembers only 64 of them.
+    for n in 0..100 {
+        operator.set_key_share(format!("key {n}"), 1).blocking().unwrap();
+    }
+    worker.acquire().blocking().unwrap().release().blocking().unwrap();
+    restores_all(&server, [operator, worker]);
+}

@@ -299,14 +299,14 @@ if last_run and run ~= last_run and epoch ~= micros then
 end
 if restores then apply(offered, known > 0 and known or micros) end
 
-local reply, had_waiters, has_caught_up = { false }, waiting > 0, false
+local had_waiters, has_caught_up = waiting > 0, false
 local function catch_up()
   if has_caught_up then return end
   resume()
   if budget_count > 0 then budgets().forget(2 * #ARGV) end
   has_caught_up, settled = true, expire() and settle()
 end
-for n = 4, #ARGV do
+for n = #reply + 3, #ARGV do
   local verb, words = ARGV[n]:match('^(%l+)\t(.*)$')
   -- Renewals lead a call, and come before all other work. A lease that is renewed late has still
   -- counted all along, and its holder judges by its own clock whether it was in time.
@@ -347,5 +347,7 @@ local wait = math.max(
   0
 )
 reply[1] = format('%d %d %d 3 %d %d', micros, wait, settled and 1 or 0, epoch, stamp)
-  .. (known == stamp and '' or ' ' .. settings())
+if known == stamp then return reply end
+local takes_changes = ARGV[3]:find('^%x+%+') and created <= known and known < stamp
+reply[1] = reply[1] .. ' ' .. (takes_changes and key_count > 16 and changes(known) or settings())
 return reply

@@ -35,19 +35,7 @@ local paused_until -- while the gate is paused, when that ends
 local resuming -- when the first timed pause of the gate or of a key ends
 local timers -- when a pause ends or a rate has room for a waiter, and the clients that have been told to call then
 local barrier -- while a looser declaration waits: its time, the last ticket before it, and how many of those remain
-local PROGRESS, progress =
-  {
-    'sweep',
-    'withdrawing',
-    'told',
-    'pinned',
-    'recovering',
-    'turns',
-    'paused_until',
-    'resuming',
-    'timers',
-    'barrier',
-  }, {}
+local progress = {} -- those fields, as they were read
 
 local function numbers(text)
   local all = {}
@@ -58,7 +46,7 @@ local function numbers(text)
 end
 
 local function load_state()
-  local words = { (state or ''):match('^' .. STATE:gsub('%%d', '(%%d+)') .. '\n(.*)$') }
+  local words = { (state or ''):match('^' .. ('(%d+) '):rep(21) .. '(%d+)\n(.*)$') }
   if not words[1] then return false end
   rate_text = table.remove(words)
   has_rates = rate_text ~= ''
@@ -88,6 +76,23 @@ end
 
 local function setting(name)
   return settings():match('%f[^%z\n]' .. name .. '\t([^\n]*)')
+end
+
+-- The SHA-1 of the settings, and then their text without the keys that have not changed since
+-- `time`. `Stored::updated` puts those back.
+local function changes(time)
+  local text = settings()
+  local at = text:find('\nkey\t', 1, true)
+  local parts, last = { redis.sha1hex(text), '\n', text:sub(1, at) }, text:find('\n@', at, true)
+  while at < last do
+    local ends = text:find('\n', at + 1, true)
+    -- A key's line ends with the time of its last change, which has 16 digits.
+    if (tonumber(text:sub(ends - 16, ends - 1)) or 0) > time then
+      parts[#parts + 1] = text:sub(at + 1, ends)
+    end
+    at = ends
+  end
+  return table.concat(parts) .. text:sub(last + 1)
 end
 
 -- The keys that have or had a pause, and when each ends.
