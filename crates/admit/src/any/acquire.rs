@@ -2,13 +2,13 @@
 
 use std::{
     fmt,
+    mem::ManuallyDrop,
     pin::Pin,
-    sync::{Mutex, PoisonError},
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
-use super::{Answer, AnyPermit, BoxFuture};
-use crate::{Acquire, Clock, Key, Request, scope::Error};
+use super::{AnyPermit, AnyRequest, request::Options, route::Route, routed::Routed};
+use crate::scope::Error;
 
 /// The future of an awaited [`AnyRequest`](crate::AnyRequest), on any executor. It arrives at the
 /// gate when it is first polled.
@@ -25,56 +25,46 @@ use crate::{Acquire, Clock, Key, Request, scope::Error};
 /// # });
 /// ```
 #[must_use = "a future takes no permit and no place in the queue until it is polled"]
-pub struct AnyAcquire(State);
+pub struct AnyAcquire(
+    /// Its drop looks first, which keeps the drop glue off the uncontended path.
+    ManuallyDrop<State>,
+);
 
 enum State {
-    Plain(InProcess<()>),
-    Keyed(InProcess<String>),
-    /// The mutex is never locked. It only makes the future `Sync`.
-    Boxed(Mutex<BoxFuture<'static, Answer>>),
-}
-
-struct InProcess<K> {
-    acquire: Acquire<'static, K>,
-    clock: Clock,
-    no_wait: bool,
-}
-
-impl<K: Key> InProcess<K> {
-    #[inline(always)]
-    fn new(request: Request<'static, K>, is_blocking: bool, no_wait: bool) -> Self {
-        let clock = if is_blocking { Clock::System } else { request.engine().config.clock };
-        Self { acquire: request.into_future(), clock, no_wait }
-    }
-
-    #[inline(always)]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        let permit = match self.no_wait {
-            true => ready!(self.acquire.poll_now(cx, self.clock)),
-            false => ready!(self.acquire.poll_by(cx, self.clock)),
-        };
-        Poll::Ready(Ok(permit?.into()))
-    }
+    /// It is routed where it is pinned, since moving a routed request costs more than admitting it.
+    /// The route is taken by itself for the same reason.
+    New(Option<Route>, Options),
+    Routed(Routed),
+    Over,
 }
 
 impl AnyAcquire {
-    #[inline(always)]
-    pub(super) fn plain(request: Request<'static, ()>, is_blocking: bool, no_wait: bool) -> Self {
-        Self(State::Plain(InProcess::new(request, is_blocking, no_wait)))
-    }
-
-    #[inline(always)]
-    pub(super) fn keyed(
-        request: Request<'static, String>,
-        is_blocking: bool,
-        no_wait: bool,
-    ) -> Self {
-        Self(State::Keyed(InProcess::new(request, is_blocking, no_wait)))
+    #[inline(never)]
+    fn poll_routed(&mut self, cx: &mut Context<'_>) -> Poll<Result<AnyPermit, Error>> {
+        if matches!(*self.0, State::New(..))
+            && let State::New(Some(route), options) = std::mem::replace(&mut *self.0, State::Over)
+        {
+            *self.0 = State::Routed(options.start(route));
+        }
+        match &mut *self.0 {
+            State::Routed(routed) => Pin::new(routed).poll(cx),
+            _ => panic!("`AnyAcquire` was polled after it completed"),
+        }
     }
 
     #[inline(never)]
-    pub(super) fn boxed(future: impl Future<Output = Answer> + Send + 'static) -> Self {
-        Self(State::Boxed(Mutex::new(Box::pin(future))))
+    fn end(&mut self) {
+        *self.0 = State::Over;
+    }
+}
+
+impl IntoFuture for AnyRequest {
+    type Output = Result<AnyPermit, Error>;
+    type IntoFuture = AnyAcquire;
+
+    #[inline(always)]
+    fn into_future(self) -> AnyAcquire {
+        AnyAcquire(ManuallyDrop::new(State::New(Some(self.route), self.options)))
     }
 }
 
@@ -83,20 +73,29 @@ impl Future for AnyAcquire {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.get_mut().0 {
-            State::Plain(acquire) => acquire.poll(cx),
-            State::Keyed(acquire) => poll_keyed(acquire, cx),
-            State::Boxed(future) => {
-                future.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll(cx)
-            }
+        let this = self.get_mut();
+        if let State::New(route, options) = &mut *this.0
+            && let Some(gate) = route.as_ref().and_then(|route| options.plain_gate(route))
+            && let Poll::Ready(turn) = gate.engine.config.clock.poll_turn(cx)
+            && let Some(claim) = options.take_from_fast_path(gate)
+        {
+            turn.spend();
+            let permit = route.take().expect("it was just seen").into_permit(claim);
+            // The options of a plain request own nothing.
+            this.0 = ManuallyDrop::new(State::Over);
+            return Poll::Ready(Ok(permit));
         }
+        this.poll_routed(cx)
     }
 }
 
-/// It takes the lock anyway, so inlining it would only make every caller larger.
-#[inline(never)]
-fn poll_keyed(acquire: &mut InProcess<String>, cx: &mut Context<'_>) -> Poll<Answer> {
-    acquire.poll(cx)
+impl Drop for AnyAcquire {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !matches!(*self.0, State::Over) {
+            self.end();
+        }
+    }
 }
 
 impl fmt::Debug for AnyAcquire {

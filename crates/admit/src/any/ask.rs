@@ -2,12 +2,12 @@
 
 use std::{panic::Location, time::Instant};
 
-use super::{Answer, AnyAcquire, GateId};
+use super::{Answer, GateId, routed::Routed};
 use crate::{Clock, Gate, Key, Request, scope::Terms, watch::Origin};
 
 /// A gate that another is made of.
 pub(super) trait Part: std::fmt::Debug + Send + Sync + 'static {
-    fn acquire(&self, ask: Ask) -> AnyAcquire;
+    fn acquire(&self, ask: Ask) -> Routed;
 
     fn acquire_blocking(&self, ask: Ask) -> Answer;
 

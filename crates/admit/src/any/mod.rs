@@ -17,6 +17,7 @@ mod node;
 mod permit;
 mod request;
 mod route;
+mod routed;
 
 pub use self::{
     acquire::AnyAcquire, gate::AnyGate, id::GateId, permit::AnyPermit, request::AnyRequest,

@@ -7,12 +7,14 @@ use std::{
 };
 
 use super::{
-    AnyAcquire, AnyPermit, GateId,
+    AnyPermit, GateId,
     ask::Ask,
     route::{Route, finish},
+    routed::Routed,
 };
 use crate::{
     Gate, Key, Priority, Request,
+    machine::{Claim, SOLE_LANE},
     rate::Costs,
     scope::{Error, Terms, printable},
     time::TimeOptions,
@@ -33,13 +35,13 @@ use crate::{
 /// ```
 #[must_use = "a request takes no permit until it is awaited or `blocking` is called"]
 pub struct AnyRequest {
-    route: Route,
-    options: Options,
+    pub(super) route: Route,
+    pub(super) options: Options,
 }
 
 /// An [`Ask`] is too large to stay in registers, so the usual in-process request never makes one.
 #[derive(Debug)]
-struct Options {
+pub(super) struct Options {
     key: Option<String>,
     weight: usize,
     priority: Priority,
@@ -57,6 +59,46 @@ struct RareOptions {
 }
 
 impl Options {
+    /// The gate of `route`, if that is plain and the request has nothing to drop or to judge.
+    #[inline(always)]
+    pub(super) fn plain_gate<'a>(&self, route: &'a Route) -> Option<&'a Gate> {
+        let (Route::Plain(gate), None, None) = (route, &self.key, &self.rare) else { return None };
+        self.times.deadline.is_none().then_some(gate)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_from_fast_path(&self, gate: &Gate) -> Option<Claim> {
+        gate.engine.fast_path.take(self.weight).ok()?;
+        Some(Claim::new(self.weight, SOLE_LANE, false))
+    }
+
+    pub(super) fn start(mut self, route: Route) -> Routed {
+        match route {
+            Route::Plain(gate) if self.rare.is_none() => {
+                Routed::plain(self.in_process(gate, ()), false, self.no_wait)
+            }
+            Route::Keyed(gate) if self.rare.is_none() => {
+                let key = self.key.take().unwrap_or_default();
+                Routed::keyed(self.in_process(gate, key), false, self.no_wait)
+            }
+            route => route.start(self.into_ask()),
+        }
+    }
+
+    #[inline(never)]
+    fn block(mut self, route: Route) -> Result<AnyPermit, Error> {
+        match route {
+            Route::Plain(gate) if self.rare.is_none() => {
+                finish(self.in_process(gate, ()), self.no_wait)
+            }
+            Route::Keyed(gate) if self.rare.is_none() => {
+                let key = self.key.take().unwrap_or_default();
+                finish(self.in_process(gate, key), self.no_wait)
+            }
+            route => route.block(self.into_ask()),
+        }
+    }
+
     #[inline(always)]
     fn in_process<K: Key>(&self, gate: Gate<K>, key: K) -> Request<'static, K> {
         let origin = Origin { location: self.location, label: None };
@@ -198,37 +240,14 @@ impl AnyRequest {
     /// A refusal, or a failure of a gate outside the process.
     #[inline(always)]
     pub fn blocking(self) -> Result<AnyPermit, Error> {
-        let Self { route, mut options } = self;
-        match route {
-            Route::Plain(gate) if options.rare.is_none() => {
-                finish(options.in_process(gate, ()), options.no_wait)
-            }
-            Route::Keyed(gate) if options.rare.is_none() => {
-                let key = options.key.take().unwrap_or_default();
-                finish(options.in_process(gate, key), options.no_wait)
-            }
-            route => route.block(options.into_ask()),
-        }
-    }
-}
-
-impl IntoFuture for AnyRequest {
-    type Output = Result<AnyPermit, Error>;
-    type IntoFuture = AnyAcquire;
-
-    #[inline(always)]
-    fn into_future(self) -> AnyAcquire {
-        let Self { route, mut options } = self;
-        match route {
-            Route::Plain(gate) if options.rare.is_none() => {
-                AnyAcquire::plain(options.in_process(gate, ()), false, options.no_wait)
-            }
-            Route::Keyed(gate) if options.rare.is_none() => {
-                let key = options.key.take().unwrap_or_default();
-                AnyAcquire::keyed(options.in_process(gate, key), false, options.no_wait)
-            }
-            route => route.start(options.into_ask()),
-        }
+        let Self { route, options } = self;
+        let gate = options.plain_gate(&route);
+        let Some(claim) = gate.and_then(|gate| options.take_from_fast_path(gate)) else {
+            return options.block(route);
+        };
+        // They own nothing, and their drop glue is not inlined.
+        std::mem::forget(options);
+        Ok(route.into_permit(claim))
     }
 }
 

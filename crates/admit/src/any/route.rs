@@ -1,14 +1,15 @@
 //! Where a request goes: to an in-process gate, or to a node.
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use super::{
-    Answer, AnyAcquire, AnyPermit, GateId,
+    Answer, AnyPermit, GateId,
     ask::{Ask, Part},
     node::Node,
     permit::Parts,
+    routed::Routed,
 };
-use crate::{Gate, Key, Request};
+use crate::{Gate, Key, Permit, Request, machine::Claim};
 
 /// The inside of an [`AnyGate`](crate::AnyGate).
 #[derive(Clone)]
@@ -25,19 +26,19 @@ pub(super) fn finish<K: Key>(request: Request<'static, K>, no_wait: bool) -> Ans
 
 impl Route {
     #[inline(never)]
-    pub(super) fn start(self, mut ask: Ask) -> AnyAcquire {
+    pub(super) fn start(self, mut ask: Ask) -> Routed {
         let (is_blocking, no_wait) = (ask.is_blocking, ask.terms.no_wait);
         if ask.held.as_ref().is_some_and(|held| held.contains(&self.id())) {
             let nothing = AnyPermit::of_node(self.id(), ask.terms.weight, Parts::default());
-            return AnyAcquire::boxed(std::future::ready(Ok(nothing)));
+            return Routed::boxed(std::future::ready(Ok(nothing)));
         }
         match self {
-            Self::Plain(gate) => AnyAcquire::plain(ask.in_process(gate, ()), is_blocking, no_wait),
+            Self::Plain(gate) => Routed::plain(ask.in_process(gate, ()), is_blocking, no_wait),
             Self::Keyed(gate) => {
                 let key = ask.take_key();
-                AnyAcquire::keyed(ask.in_process(gate, key), is_blocking, no_wait)
+                Routed::keyed(ask.in_process(gate, key), is_blocking, no_wait)
             }
-            Self::Node(node) => AnyAcquire::boxed(node.acquire(ask)),
+            Self::Node(node) => Routed::boxed(node.acquire(ask)),
         }
     }
 
@@ -52,6 +53,13 @@ impl Route {
             }
             Self::Node(node) => node.acquire_blocking(ask),
         }
+    }
+
+    /// The permit for a claim on its plain gate.
+    #[inline(always)]
+    pub(super) fn into_permit(self, claim: Claim) -> AnyPermit {
+        let Self::Plain(gate) = self else { unreachable!("only a plain gate has a fast path") };
+        Permit::new(Some(Cow::Owned(gate.engine)), claim).into()
     }
 
     pub(super) fn list_gates(&self) -> Vec<GateId> {
@@ -69,7 +77,7 @@ impl Route {
 }
 
 impl Part for Route {
-    fn acquire(&self, ask: Ask) -> AnyAcquire {
+    fn acquire(&self, ask: Ask) -> Routed {
         self.clone().start(ask)
     }
 

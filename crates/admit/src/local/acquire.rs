@@ -8,10 +8,11 @@ use std::{
     time::Instant,
 };
 
+use super::engine::Timing;
 use crate::{
     Clock, Key, Permit, Refusal, Request,
     machine::{Answer, Arrival, Claim, Progress, SOLE_LANE, WaiterId},
-    time::{Alarm, block_until},
+    time::{Alarm, Due, block_until},
     util::contain,
 };
 
@@ -140,9 +141,18 @@ impl<'a, K: Key> Acquire<'a, K> {
     /// Returns whether it is now in the queue, and will be woken. If not, the poll must go on.
     #[inline(never)]
     fn join(&mut self, cx: &mut Context<'_>, clock: Clock) -> bool {
-        let Some(id) = self.request.join_full_gate(cx.waker()) else { return false };
-        self.enter_queue(id, clock);
-        self.alarm.as_mut().is_none_or(|alarm| alarm.poll(cx, clock).is_pending())
+        let end = self.request.times.end_of_wait(clock);
+        let due = end.and_then(|end| Due::in_runtime(clock, end));
+        let Some((id, timing)) = self.request.join_full_gate(cx.waker(), due) else { return false };
+        self.enter_queue(id, end);
+        let Some(alarm) = self.alarm.as_mut().filter(|_| timing != Timing::Shared) else {
+            return true;
+        };
+        let is_set = alarm.poll(cx, clock).is_pending();
+        if let Timing::Both(due) = timing {
+            self.request.engine().share_alarm(due);
+        }
+        is_set
     }
 
     #[inline(never)]
@@ -175,9 +185,9 @@ impl<'a, K: Key> Acquire<'a, K> {
     }
 
     #[inline(always)]
-    fn enter_queue(&mut self, id: WaiterId, clock: Clock) {
+    fn enter_queue(&mut self, id: WaiterId, end: Option<Instant>) {
         self.stage = Stage::InQueue(id);
-        if let Some(end) = self.request.times.end_of_wait(clock) {
+        if let Some(end) = end {
             *self.alarm = Some(Alarm::new(end));
         }
     }
@@ -209,7 +219,7 @@ impl<'a, K: Key> Acquire<'a, K> {
         match self.request.ask(|machine, ask| machine.arrive(ask, time, collect)) {
             Arrival::Answered(answer) => Poll::Ready(answer),
             Arrival::InQueue(id) => {
-                self.enter_queue(id, clock);
+                self.enter_queue(id, self.request.times.end_of_wait(clock));
                 Poll::Pending
             }
         }

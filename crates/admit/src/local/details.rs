@@ -4,66 +4,51 @@ use std::panic::Location;
 
 use crate::{rate::Costs, watch::Origin};
 
-/// It is no larger than an [`Origin`], so costs add nothing to a request that has none.
+/// A usual request has no notes, and dropping it is then one test.
 pub(crate) struct Details {
     location: &'static Location<'static>,
-    notes: Notes,
+    notes: Option<Box<Notes>>,
 }
 
-enum Notes {
-    Label(Box<str>),
-    Other(Option<Box<Costed>>),
-}
-
-struct Costed {
+#[derive(Default)]
+struct Notes {
     label: Option<Box<str>>,
-    costs: Costs,
+    costs: Option<Costs>,
 }
 
 impl From<Origin> for Details {
     #[inline(always)]
     fn from(Origin { location, label }: Origin) -> Self {
-        Self { location, notes: label.map_or(Notes::Other(None), Notes::Label) }
+        Self {
+            location,
+            notes: label.map(|label| Notes { label: Some(label), costs: None }.into()),
+        }
     }
 }
 
 impl Details {
     #[inline(always)]
     pub(crate) fn has_costs(&self) -> bool {
-        matches!(self.notes, Notes::Other(Some(_)))
+        self.notes.as_ref().is_some_and(|notes| notes.costs.is_some())
     }
 
     pub(crate) fn set_label(&mut self, label: Box<str>) {
-        match &mut self.notes {
-            Notes::Other(Some(costed)) => costed.label = Some(label),
-            notes => *notes = Notes::Label(label),
-        }
+        self.notes.get_or_insert_default().label = Some(label);
     }
 
     #[inline]
     pub(crate) fn change_costs(&mut self, change: impl FnOnce(&mut Costs)) {
-        if let Notes::Other(Some(costed)) = &mut self.notes {
-            return change(&mut costed.costs);
-        }
-        let mut costed =
-            Box::new(Costed { label: self.take().split().0.label, costs: Costs::new() });
-        change(&mut costed.costs);
-        self.notes = Notes::Other(Some(costed));
+        change(self.notes.get_or_insert_default().costs.get_or_insert_default());
     }
 
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Self {
-        let notes = std::mem::replace(&mut self.notes, Notes::Other(None));
-        Self { location: self.location, notes }
+        Self { location: self.location, notes: self.notes.take() }
     }
 
     #[inline(always)]
     pub(crate) fn split(self) -> (Origin, Option<Costs>) {
-        let (label, costs) = match self.notes {
-            Notes::Label(label) => (Some(label), None),
-            Notes::Other(None) => (None, None),
-            Notes::Other(Some(costed)) => (costed.label, Some(costed.costs)),
-        };
+        let Notes { label, costs } = self.notes.map(|notes| *notes).unwrap_or_default();
         (Origin { location: self.location, label }, costs)
     }
 }

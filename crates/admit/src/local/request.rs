@@ -11,14 +11,14 @@ use std::{
 
 use super::{
     details::Details,
-    engine::{Engine, Handle},
+    engine::{Engine, Handle, Timing},
     fast_path::Declined,
 };
 use crate::{
     Key, Permit, Priority, Refusal, UNLIMITED,
     machine::{Answer, Arrival, Ask, Claim, Machine, SOLE_LANE, WaiterId},
     rate::Costs,
-    time::TimeOptions,
+    time::{Due, TimeOptions},
     util::contain,
     watch::{Event, Origin},
 };
@@ -272,10 +272,14 @@ impl<'a, K: Key> Request<'a, K> {
 
     /// The hand-off path, for a request on a plain gate that may wait and has no deadline.
     #[inline(always)]
-    pub(crate) fn join_full_gate(&self, waker: &Waker) -> Option<WaiterId> {
+    pub(crate) fn join_full_gate(
+        &self,
+        waker: &Waker,
+        due: Option<Due>,
+    ) -> Option<(WaiterId, Timing)> {
         let TimeOptions { timeout, deadline, .. } = self.times;
         (deadline.is_none() && timeout != Some(Duration::ZERO))
-            .then(|| self.engine().join(self.weight, self.priority, waker))?
+            .then(|| self.engine().join(self.weight, self.priority, waker, due))?
     }
 
     /// Puts the request to the machine. This happens once at most.

@@ -201,7 +201,7 @@ impl Queue {
     #[inline(always)]
     pub(super) fn join(&mut self, ask: Ask, queued: bool, waker: Option<Waker>) -> WaiterId {
         let Ask { weight, lane, priority } = ask;
-        let waiter = Waiter { waker, weight, lane, status: Status::Waiting, queued };
+        let waiter = Waiter { waker, weight, lane, queued, ..Waiter::VACANT };
         let id = self.waiters.push(priority, waiter);
         self.waiting += 1;
         self.heavy.insert(weight, id);

@@ -30,6 +30,33 @@ impl Alarm {
     }
 }
 
+/// The end of a wait, by the clock of one of tokio's runtimes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Due {
+    #[cfg(feature = "tokio")]
+    runtime: tokio::runtime::Id,
+    pub(crate) end: Instant,
+}
+
+impl Due {
+    /// `None` unless `clock` is that of the caller's runtime.
+    #[inline]
+    #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
+    pub(crate) fn in_runtime(clock: Clock, end: Instant) -> Option<Self> {
+        #[cfg(feature = "tokio")]
+        if clock == Clock::Auto {
+            return Some(Self { runtime: tokio::runtime::Handle::try_current().ok()?.id(), end });
+        }
+        None
+    }
+
+    /// Whether it is in the same runtime as `other`, and no later.
+    #[inline]
+    pub(crate) fn comes_by(self, other: Self) -> bool {
+        Self { end: other.end, ..self } == other && self.end <= other.end
+    }
+}
+
 fn set_timer(clock: Clock, end: Instant) -> Timer {
     #[cfg(feature = "tokio")]
     if clock == Clock::Auto && tokio::runtime::Handle::try_current().is_ok() {

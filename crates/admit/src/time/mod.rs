@@ -8,7 +8,7 @@ mod park;
 use std::time::{Duration, Instant};
 
 pub(crate) use self::{
-    alarm::{Alarm, Timer, detached_timer},
+    alarm::{Alarm, Due, Timer, detached_timer},
     options::TimeOptions,
     park::block_until,
 };

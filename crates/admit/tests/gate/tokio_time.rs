@@ -111,3 +111,45 @@ async fn a_task_that_must_yield_keeps_its_place() {
     assert_eq!(reason(gate.try_acquire()), Reason::Full);
     assert!(!acquire.await.unwrap().queued());
 }
+
+/// Queues a task for each timeout in seconds, and gives the time at which each was refused.
+async fn times_out(gate: &Gate, timeouts: &[u64]) -> Vec<u64> {
+    let start = tokio::time::Instant::now();
+    let wait = |&seconds: &u64| {
+        let request = gate.acquire().timeout(Duration::from_secs(seconds)).into_owned();
+        tokio::spawn(async move {
+            assert_eq!(request.await.unwrap_err().reason(), Reason::TimedOut);
+            start.elapsed().as_millis() as u64
+        })
+    };
+    let mut ends = Vec::new();
+    for task in Vec::from_iter(timeouts.iter().map(wait)) {
+        let end = tokio::time::timeout(Duration::from_secs(1000), task).await;
+        ends.push(end.expect("it has missed its timeout").unwrap());
+    }
+    ends
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_timeout_in_a_long_queue_is_exact_whatever_the_others_are() {
+    let (gate, mut random) = (Gate::new(0), fastrand::Rng::with_seed(1));
+    for _ in 0..20 {
+        let timeouts = Vec::from_iter((0..100).map(|_| random.u64(1..30)));
+        let expected = Vec::from_iter(timeouts.iter().map(|seconds| seconds * 1000));
+        assert_eq!(times_out(&gate, &timeouts).await, expected);
+    }
+}
+
+#[test]
+fn a_timeout_does_not_depend_on_another_runtime_that_has_stopped() {
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap()
+    };
+    let (gate, stopped) = (Gate::new(0), runtime());
+    let _waiters = stopped.block_on(async {
+        let wait = |_| crate::support::queue(gate.acquire().timeout(Duration::from_secs(1)));
+        Vec::from_iter((0..10).map(wait))
+    });
+    assert_eq!(runtime().block_on(times_out(&gate, &[5; 10])), [5000; 10]);
+}

@@ -8,8 +8,21 @@ use super::{Engine, State};
 use crate::{
     Priority,
     machine::{Ask, Claim, SOLE_LANE, WaiterId},
+    time::Due,
     util::{Batch, contain, sync::lock},
 };
+
+/// Which timer ends a new waiter's wait, if that has an end.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Timing {
+    Shared,
+    Own,
+    /// Its own, and it should set the shared one for those who come after it.
+    Both(Due),
+}
+
+/// A shorter queue soon empties, and would leave the shared timer set for nothing.
+const SHARING_QUEUE: usize = 4;
 
 impl Engine {
     /// The usual start of a wait, in which nobody is woken. `None` decides nothing.
@@ -19,14 +32,27 @@ impl Engine {
         weight: usize,
         priority: Priority,
         waker: &Waker,
-    ) -> Option<WaiterId> {
+        due: Option<Due>,
+    ) -> Option<(WaiterId, Timing)> {
         let (ask, waker) = (Ask { weight, lane: SOLE_LANE, priority }, waker.clone());
         let mut state = self.enter_leaving_mail();
         if state.machine.must_join(ask) {
             if !state.machine.has_waiters() {
                 self.fast_path.keep_sealed(state.machine.is_full());
             }
-            return Some(state.machine.join(ask, Some(waker)));
+            let State { machine, timers, .. } = &mut *state;
+            let id = machine.join(ask, Some(waker));
+            let timing = match due {
+                Some(due) if timers.covers(due) => {
+                    machine.note_no_timer(id);
+                    Timing::Shared
+                }
+                Some(due) if machine.waiting() >= SHARING_QUEUE && timers.may_share(due) => {
+                    Timing::Both(due)
+                }
+                _ => Timing::Own,
+            };
+            return Some((id, timing));
         }
         self.update_fast_path(&mut state);
         drop(state);

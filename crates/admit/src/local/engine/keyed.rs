@@ -61,8 +61,13 @@ fn release<K: Key>(engine: &Engine, hash: KeyHash, weight: usize) {
     let mut state = lock(&engine.state);
     engine.catch_up(&mut state);
     let (machine, keys) = state.keyed();
+    let is_quiet = machine.is_quiet();
     let forgotten = keys.release::<K>(machine, hash, weight);
-    engine.finish(state);
+    // With nobody to wake and no lane to sweep, the visit has nothing left to do.
+    match is_quiet && !machine.has_idle_lanes() {
+        true => drop(state),
+        false => engine.finish(state),
+    }
     contain(|| drop(forgotten));
 }
 

@@ -5,6 +5,7 @@ mod keyed;
 mod quiet;
 mod rated;
 mod resizing;
+mod shared_alarm;
 mod state;
 mod timer;
 mod timer_slots;
@@ -16,7 +17,7 @@ use std::{
     task::Waker,
 };
 
-pub(crate) use self::{keyed::Keyring, state::State};
+pub(crate) use self::{hand_off::Timing, keyed::Keyring, state::State};
 use crate::{
     Reason, Refusal, Stats,
     adaptive::Adaptive,
