@@ -1,7 +1,13 @@
 //! Gates with rates that are never full: in a process beside governor with a semaphore, and on
 //! Redis beside the same gate with no rate.
 
-use std::{hint::black_box, num::NonZeroU32, time::Duration};
+use std::{
+    collections::HashMap,
+    hint::black_box,
+    num::NonZeroU32,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use admit::{Gate, Rate, UNLIMITED};
 use admit_bench::{
@@ -42,19 +48,19 @@ fn scattered(mut each: impl FnMut(u64)) -> impl FnMut() -> f64 {
 fn in_process() -> Result {
     let quota = Quota::per_minute(NonZeroU32::new(PLENTY).ok_or("a quota of 0")?);
     let (direct, keyed) = (RateLimiter::direct(quota), RateLimiter::keyed(quota));
-    let semaphore = Semaphore::new(8);
+    let (semaphore, charges) = (Semaphore::new(8), Mutex::new(HashMap::new()));
     let gate = Gate::builder(8).rate(plenty()).build()?;
     let tenants = Gate::builder(8).per_key(UNLIMITED).rate(plenty().per_key()).build()?;
     let rows = vec![
-        Row::new("one rate", 21).with("admit", || repeat(OPS, || hold(gate.try_acquire()))).with(
-            PEER,
-            || {
+        Row::new("one rate", 21)
+            .with("admit", || repeat(OPS, || hold(gate.try_acquire())))
+            .with(PEER, || {
                 repeat(OPS, || {
                     hold(direct.check());
                     hold(semaphore.try_acquire());
                 })
-            },
-        ),
+            })
+            .with("floor", || repeat(OPS, || _ = black_box(Instant::now()))),
         Row::new("a rate for each of 100,000 keys", 11)
             .with("admit", scattered(|key| hold(tenants.acquire_for(key).now())))
             .with(
@@ -62,6 +68,15 @@ fn in_process() -> Result {
                 scattered(|key| {
                     hold(keyed.check_key(&key));
                     hold(semaphore.try_acquire());
+                }),
+            )
+            .with(
+                "floor",
+                scattered(|key| {
+                    let mut charges = charges.lock().expect("nothing panics");
+                    let list: &mut Vec<_> = charges.entry(key).or_default();
+                    list.clear();
+                    list.push(Instant::now());
                 }),
             ),
     ];

@@ -104,7 +104,7 @@ fn main() -> Result {
     let shed = HandleErrorLayer::new(async |_: BoxError| StatusCode::SERVICE_UNAVAILABLE);
     let apps = [
         hello(),
-        hello().layer((shed, LoadShedLayer::new(), GlobalConcurrencyLimitLayer::new(16))),
+        hello().layer((shed.clone(), LoadShedLayer::new(), GlobalConcurrencyLimitLayer::new(16))),
         hello().layer(HttpLayer::new(Gate::new(16))),
     ];
     let mut through = Row::new("a request through the router", 21);
@@ -119,6 +119,9 @@ fn main() -> Result {
     }
     let watched = Arc::new(Server::start(&["--work-ms=0"])?);
     sockets = sockets.with("admit with metrics and holders", move || flat_out(runtime, &watched));
+    let limit = (shed, LoadShedLayer::new(), GlobalConcurrencyLimitLayer::new(16));
+    let mut offering: Router = hello().layer((limit, axum::Extension(Arc::new(0)))).with_state(());
+    through = through.with("tower, with an extension", move || in_process(runtime, &mut offering));
     report(vec![through], "tower", None)?;
     report(vec![sockets], "none", None)
 }

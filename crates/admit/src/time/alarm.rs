@@ -53,7 +53,11 @@ impl Due {
     /// Whether it is in the same runtime as `other`, and no later.
     #[inline]
     pub(crate) fn comes_by(self, other: Self) -> bool {
-        Self { end: other.end, ..self } == other && self.end <= other.end
+        #[cfg(feature = "tokio")]
+        if self.runtime != other.runtime {
+            return false;
+        }
+        self.end <= other.end
     }
 }
 
