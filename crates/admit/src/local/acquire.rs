@@ -269,6 +269,11 @@ impl<'a, K: Key> Acquire<'a, K> {
         }
     }
 
+    #[cfg(all(test, feature = "tokio", not(admit_loom)))]
+    pub(crate) fn end_without_timer(&self) -> Option<Instant> {
+        self.alarm.as_ref().filter(|alarm| !alarm.is_set()).map(|alarm| alarm.end)
+    }
+
     #[inline(always)]
     fn end(&self) -> Option<Instant> {
         self.alarm.as_ref().map(|alarm| alarm.end)

@@ -202,7 +202,7 @@ impl Model {
         self.queue.iter_mut().find(|m| m.req.id == id).unwrap()
     }
 
-    fn wake(&mut self, id: usize) {
+    pub(super) fn wake(&mut self, id: usize) {
         if std::mem::take(&mut self.member(id).asleep) {
             self.woken.push(id);
         }

@@ -22,6 +22,11 @@ impl Alarm {
         Self { end, timer: None }
     }
 
+    #[cfg(all(test, feature = "tokio", not(admit_loom)))]
+    pub(crate) fn is_set(&self) -> bool {
+        self.timer.is_some()
+    }
+
     /// Ready when the timer has fired. The clock has the last word: if the caller finds that time
     /// is left after all, the next poll sets a new timer.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, clock: Clock) -> Poll<()> {

@@ -18,6 +18,11 @@ use crate::{
 struct Ring(Weak<Engine>);
 
 impl Engine {
+    #[cfg(all(test, feature = "tokio", not(admit_loom)))]
+    pub(crate) fn shared_alarm_end(&self) -> Option<std::time::Instant> {
+        lock(&self.state).timers.shared.as_ref().map(|(due, _)| due.end)
+    }
+
     /// Has the shared timer fire by `due`, unless it is in another runtime. The caller has set a
     /// timer of its own, so its runtime has a time driver.
     #[cold]
