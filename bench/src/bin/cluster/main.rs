@@ -43,11 +43,19 @@ fn pairs<'a>(
         runtime.block_on(ClusterGate::connect(url, 4))?,
         runtime.block_on(Rival::connect(url, 4))?,
     );
-    let dropping = gate.clone();
+    let (dropping, far_call) = (gate.clone(), call.clone());
+    let other = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let mut far = other.block_on(redis::Client::open(url)?.get_multiplexed_async_connection())?;
     Ok(Row::new(name, 15)
         .with("bare", move || {
             2.0 * runtime.block_on(repeat(2 * PAIRS, async || {
                 call.exec_async(&mut bare).await.expect("an answer")
+            }))
+        })
+        .with("bare, through another thread", move || {
+            let _serving = &other;
+            2.0 * runtime.block_on(repeat(2 * PAIRS, async || {
+                far_call.exec_async(&mut far).await.expect("an answer")
             }))
         })
         .with("admit", move || {
