@@ -27,6 +27,34 @@ fn so_does_a_large_and_slow_server() {
     check(Setting { workers: 200.0, seconds: 0.4 }, 6);
 }
 
+/// The first readings of these runs are far too low, which must not lead to probes. The ramp and
+/// such probes come early, so 90 s are run, against the budget of the scenario's full 600 s.
+#[test]
+fn a_healthy_server_with_a_low_first_limit_is_refused_little() {
+    for (workers, seconds, seed) in [(100.0, 0.1, 2), (200.0, 0.4, 2), (200.0, 0.4, 37)] {
+        let mut healthy = scenario::all(Setting { workers, seconds }).remove(5);
+        healthy.phases[0].seconds = 90.0;
+        let score = run(&healthy, Contender::Adaptive, seed);
+        let (all, later) = (score.refused * 90.0 / 600.0, score.later_refused);
+        assert!(all <= 0.005 && later <= 0.001, "{workers} workers: {all}, and {later} later");
+    }
+}
+
+#[test]
+fn few_slow_workers_are_kept_busy() {
+    for scenario in &scenario::all(Setting { workers: 8.0, seconds: 0.4 })[2..5] {
+        let goodput = run(scenario, Contender::Adaptive, 5).goodput;
+        assert!(goodput >= 0.88, "{}: {goodput}", scenario.name);
+    }
+}
+
+#[test]
+fn a_spike_begins_on_time_after_a_quiet_phase() {
+    let spike = scenario::all(Setting { workers: 8.0, seconds: 0.4 }).remove(7);
+    let offered = run(&spike, Contender::Fixed(8), 0).seconds[660].offered;
+    assert!(offered > 50.0, "{offered} of about 100 requests came in its first second");
+}
+
 fn check_fleet(discipline: Discipline, gates: usize) {
     for scenario in fleet::scenarios(USUAL, discipline, gates) {
         // A gate admits one request at least, so fifty of them cannot make room for ungated load.

@@ -43,6 +43,7 @@ pub fn misses(
         ("drift", phases.len() > 1 || score.drift <= 1.1),
         ("recovery", score.hard_recovery <= fleet.recovery()),
         ("refused", *twist != Twist::Mixed || score.refused <= 0.001),
+        ("later refused", *twist != Twist::Mixed || score.later_refused <= 0.001),
     ];
     targets.into_iter().filter(|(_, is_met)| !is_met).map(|(name, _)| name).collect()
 }

@@ -9,6 +9,7 @@ mod score;
 mod server;
 
 use std::{
+    collections::VecDeque,
     pin::pin,
     sync::{Arc, mpsc},
     task::{Context, Poll, Wake, Waker},
@@ -43,7 +44,6 @@ pub fn run(scenario: &Scenario, contender: Contender, seed: u64) -> Score {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Arrival,
-    Timeout(u64),
     GiveUp(u64),
 }
 
@@ -75,6 +75,8 @@ struct World<'a> {
     start: Instant,
     now: f64,
     events: Agenda<Event>,
+    /// When each job times out. All have the same timeout, so they need no sorting.
+    timeouts: VecDeque<(f64, u64)>,
     server: Server,
     jobs: HashMap<u64, Job>,
     queue: HashMap<u64, (Waiter, Ask)>,
@@ -107,6 +109,7 @@ impl<'a> World<'a> {
             start: Instant::now(),
             now: 0.0,
             events: Agenda::new(),
+            timeouts: VecDeque::new(),
             server: Server::new(scenario.fleet.discipline),
             jobs: HashMap::new(),
             queue: HashMap::new(),
@@ -162,7 +165,8 @@ impl<'a> World<'a> {
             if resumes.is_some() { 0.0 } else { self.server.speed(self.workers()) / self.usual() };
         let finish =
             if speed > 0.0 { self.now + self.server.work_left() / speed } else { f64::INFINITY };
-        let next = finish.min(self.events.next()).min(resumes.unwrap_or(end)).min(end);
+        let timeout = self.timeouts.front().map_or(f64::INFINITY, |&(at, _)| at);
+        let next = finish.min(timeout).min(self.events.next()).min(resumes.unwrap_or(end)).min(end);
         self.server.advance((next - self.now) * speed);
         self.now = next;
         if next == end {
@@ -170,10 +174,12 @@ impl<'a> World<'a> {
         } else if next == finish {
             let id = self.server.pop_done();
             self.finish(id, Outcome::Success);
+        } else if next == timeout {
+            let (_, id) = self.timeouts.pop_front().expect("it is due");
+            self.finish(id, Outcome::Overload);
         } else if Some(next) != resumes {
             match self.events.pop() {
                 Event::Arrival => self.arrive(),
-                Event::Timeout(id) => self.finish(id, Outcome::Overload),
                 Event::GiveUp(id) => {
                     if let Some((_, ask)) = self.queue.remove(&id) {
                         self.refuse(ask);
@@ -198,7 +204,7 @@ impl<'a> World<'a> {
     }
 
     fn arrive(&mut self) {
-        let (Scenario { setting, twist, fleet, .. }, chance) = (self.scenario, self.rng.f64());
+        let (Scenario { setting, twist, .. }, chance) = (self.scenario, self.rng.f64());
         let mut ask =
             Ask { weight: 1, key: 0, priority: Priority::Normal, gate: self.choose_gate() };
         let mut mean_weight = 1.0;
@@ -211,9 +217,9 @@ impl<'a> World<'a> {
             _ => {}
         }
         if *twist != Twist::ClosedLoop {
-            let rate =
-                (self.phase.load + fleet.ungated) * setting.workers / setting.seconds / mean_weight;
-            self.events.push(self.now - (1.0 - self.rng.f64()).ln() / rate, Event::Arrival);
+            let gap =
+                -(1.0 - self.rng.f64()).ln() * mean_weight * setting.seconds / setting.workers;
+            self.events.push(self.scenario.next_arrival(self.now, gap), Event::Arrival);
         }
         // While the fleet is starting, each gate brings its own load with it.
         if ask.gate.is_some_and(|gate| self.limiters[gate].1 > self.now) {
@@ -269,6 +275,7 @@ impl<'a> World<'a> {
 
     fn refuse(&mut self, ask: Ask) {
         self.count(ask, 1);
+        self.second().refused += ask.weight as f64;
         if self.scenario.twist == Twist::ClosedLoop {
             self.events.push(self.now + self.usual(), Event::Arrival);
         }
@@ -295,7 +302,7 @@ impl<'a> World<'a> {
             if twist == Twist::Outlives { 6.0 * seconds } else { (10.0 * seconds).max(1.0) };
         self.demands.add(demand);
         self.server.add(id, demand, weight, self.workers());
-        self.events.push(self.now + timeout, Event::Timeout(id));
+        self.timeouts.push_back((self.now + timeout, id));
         self.jobs.insert(
             id,
             Job {

@@ -9,6 +9,15 @@ pub struct Setting {
     pub seconds: f64,
 }
 
+impl std::fmt::Display for Setting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.seconds {
+            ..1.0 => write!(f, "{}, {} ms", self.workers, 1000.0 * self.seconds),
+            _ => write!(f, "{}, {} s", self.workers, self.seconds),
+        }
+    }
+}
+
 /// The setting that the strict targets are for.
 pub const USUAL: Setting = Setting { workers: 40.0, seconds: 0.04 };
 
@@ -93,6 +102,25 @@ pub struct Scenario {
     pub twist: Twist,
     /// The gates in front of the server.
     pub fleet: Fleet,
+}
+
+impl Scenario {
+    /// The time of an arrival that would come `gap` seconds after `now` at a load of 1.
+    ///
+    /// Each phase uses up the gap at its own load. Otherwise the last gap of a quiet phase would
+    /// leave the start of a busy one without any arrivals.
+    pub(super) fn next_arrival(&self, now: f64, mut gap: f64) -> f64 {
+        let mut end = 0.0;
+        for phase in &self.phases {
+            let (start, load) = (now.max(end), phase.load + self.fleet.ungated);
+            end += phase.seconds;
+            if start + gap / load < end {
+                return start + gap / load;
+            }
+            gap -= (end - start).max(0.0) * load;
+        }
+        f64::INFINITY
+    }
 }
 
 /// The seconds within which the gates start, and the second at which a latecomer does.

@@ -2,11 +2,16 @@
 
 use super::scenario::{Scenario, Twist, USUAL};
 
+/// The seconds in which a gate may still be rising from its first limit.
+const FIRST_MINUTE: usize = 60;
+
 /// One simulated second.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Second {
     /// Units that arrived.
     pub offered: f64,
+    /// Units that the limiter refused.
+    pub refused: f64,
     /// Units that the server could have done.
     pub capacity: f64,
     /// Units that succeeded.
@@ -60,8 +65,10 @@ pub struct Score {
     pub p99: f64,
     /// The share of requests that the limiter refused.
     pub refused: f64,
-    /// The same for those of a quiet key or a high priority. For a server that rejects, the share
-    /// of those that reach it that it rejects.
+    /// The share of the units that it refused once the first minute was over.
+    pub later_refused: f64,
+    /// The share of the requests of a quiet key or a high priority that it refused. For a server
+    /// that rejects, the share of those that reach it that it rejects.
     pub favoured_refused: f64,
     /// The mean latency in the last fifth, over that in the second.
     pub drift: f64,
@@ -117,6 +124,7 @@ impl Score {
         }
         let fifth =
             |n: usize| latency(&seconds[(n - 1) * seconds.len() / 5..n * seconds.len() / 5]);
+        let later = seconds.get(FIRST_MINUTE..).unwrap_or_default();
         Self {
             goodput: sum(&seconds, |s| s.served) / possible,
             mean: latency(&seconds),
@@ -125,6 +133,7 @@ impl Score {
             lowest_limit: seconds.iter().map(|second| second.limit).min().unwrap_or(0),
             p99,
             refused: refused[0],
+            later_refused: sum(later, |s| s.refused) / sum(later, |s| s.offered).max(1.0),
             favoured_refused: refused[1],
             drift: fifth(5) / fifth(2),
             hard_recovery: recoveries[1],
@@ -143,6 +152,7 @@ impl Score {
             lowest_limit: self.lowest_limit.min(other.lowest_limit),
             p99: self.p99.max(other.p99),
             refused: self.refused.max(other.refused),
+            later_refused: self.later_refused.max(other.later_refused),
             favoured_refused: self.favoured_refused.max(other.favoured_refused),
             drift: self.drift.max(other.drift),
             hard_recovery: self.hard_recovery.max(other.hard_recovery),
@@ -158,10 +168,11 @@ pub fn misses(scenario: &Scenario, score: &Score) -> Vec<&'static str> {
     let is_usual = scenario.setting.seconds == USUAL.seconds && scenario.twist != Twist::Rejects;
     let is_healthy = scenario.twist == Twist::Mixed;
     let targets = [
-        ("goodput", score.goodput >= if is_usual { 0.95 } else { 0.85 }),
+        ("goodput", score.goodput >= if is_usual { 0.95 } else { 0.88 }),
         ("mean", score.mean <= if is_usual { 1.5 } else { 1.8 }),
         ("p99", !is_usual || score.p99 <= 2.0),
-        ("refused", !(is_usual && is_healthy) || score.refused <= 0.001),
+        ("refused", !is_healthy || score.refused <= if is_usual { 0.001 } else { 0.005 }),
+        ("later refused", !is_healthy || score.later_refused <= 0.001),
         ("drift", !(is_usual && scenario.name == "drift") || score.drift <= 1.1),
         ("recovery", score.hard_recovery <= if is_usual { 15.0 } else { 40.0 }),
         ("recovery", score.easy_recovery <= if is_usual { 8.0 } else { 40.0 }),

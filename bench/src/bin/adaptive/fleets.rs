@@ -9,7 +9,10 @@ use admit_bench::{
     },
 };
 
-use crate::simulated::{in_parallel, worst};
+use crate::{
+    page::Table,
+    simulated::{in_parallel, refusals, worst},
+};
 
 const LARGE: Setting = Setting { workers: 200.0, seconds: 0.1 };
 const DISCIPLINES: [(&str, Discipline); 2] =
@@ -23,7 +26,7 @@ fn cell(score: &Score) -> String {
     format!("{:.0}%, {:.1}", 100.0 * score.settled_goodput, score.settled_mean)
 }
 
-fn targets_row(setting: Setting, (name, discipline): (&str, Discipline), gates: usize) {
+fn targets_row(setting: Setting, discipline: Discipline, gates: usize) -> Result<String> {
     let scenarios = fleet::scenarios(setting, discipline, gates);
     let scores = Vec::from_iter(scenarios.iter().map(|scenario| worst(scenario, 4)));
     let missed = scenarios.iter().zip(&scores).filter_map(|(scenario, score)| {
@@ -31,35 +34,35 @@ fn targets_row(setting: Setting, (name, discipline): (&str, Discipline), gates: 
         (!missed.is_empty()).then(|| format!("{}: {}", scenario.name, missed.join(", ")))
     });
     let missed = Vec::from_iter(missed).join("; ");
-    let [overload, latecomer, uneven, ungated, slowdown, healthy] = &scores[..] else { return };
+    let [overload, latecomer, uneven, ungated, slowdown, healthy] = &scores[..] else {
+        return Err("the table has no column for a new scenario".into());
+    };
     let gated = [latecomer, uneven, slowdown].into_iter().cloned();
     let gated = gated.fold(overload.clone(), Score::worst);
-    println!(
-        "| {}, {} ms | {name} | {gates} | {:.1}% | {:.2} x | {} s | {:.2} x | {:.2}% | {missed} |",
-        setting.workers,
-        1000.0 * setting.seconds,
+    Ok(format!(
+        "{:.1}% | {:.2} x | {} s | {:.2} x | {} | {missed}",
         100.0 * gated.settled_goodput,
         gated.settled_mean,
         gated.hard_recovery,
         ungated.settled_mean,
-        100.0 * healthy.refused
-    );
+        refusals(healthy)
+    ))
 }
 
-pub(crate) fn targets() -> Result {
-    println!(
-        "| C, S | server | gates | goodput | mean | recovery | mean beside ungated load | \
-         refused when healthy | misses |"
+pub(crate) fn targets(table: &mut Table) -> Result {
+    table.header(
+        "C, S | server | gates | goodput | mean | recovery | mean beside ungated load | \
+         refused when healthy | after a minute | misses",
+        &format!("---|---|{}---|", "---:|".repeat(7)),
     );
-    println!("|---|---|{}---|", "---:|".repeat(6));
     for (setting, counts) in [(USUAL, &[1, 2, 4, 10, 50][..]), (LARGE, &[4, 10, 50])] {
-        for discipline in DISCIPLINES {
-            for &gates in counts.iter() {
-                targets_row(setting, discipline, gates);
+        for (name, discipline) in DISCIPLINES {
+            for &gates in counts {
+                let label = format!("{setting} | {name} | {gates}");
+                table.row(&label, || targets_row(setting, discipline, gates))?;
             }
         }
     }
-    println!();
     Ok(())
 }
 
@@ -76,30 +79,30 @@ fn best_fixed(scenario: &Scenario) -> String {
     best.map_or("none".into(), |(score, limit)| format!("{} at {limit}", cell(score)))
 }
 
-pub(crate) fn rivals() -> Result {
-    println!("| gates | admit | no limit | AIMD | Vegas | Gradient2 | best fixed |");
-    println!("|---:|{}", "---:|".repeat(6));
+pub(crate) fn rivals(table: &mut Table) -> Result {
+    let titles = "gates | admit | no limit | AIMD | Vegas | Gradient2 | best fixed";
+    table.header(titles, &"---:|".repeat(7));
     let rivals = [Algorithm::Aimd, Algorithm::Vegas, Algorithm::Gradient2];
     let rivals = rivals.map(|algorithm| Contender::Rival(algorithm, true));
     let contenders = [&[Contender::Adaptive, Contender::Fixed(UNLIMITED)][..], &rivals].concat();
     for gates in [2, 4, 10, 50] {
-        let scenario = overload(gates);
-        let scores = in_parallel(&contenders, |&contender| run(&scenario, contender, 0));
-        let cells = Vec::from_iter(scores.iter().map(cell)).join(" | ");
-        println!("| {gates} | {cells} | {} |", best_fixed(&scenario));
+        table.row(&gates.to_string(), || {
+            let scenario = overload(gates);
+            let scores = in_parallel(&contenders, |&contender| run(&scenario, contender, 0));
+            let cells = Vec::from_iter(scores.iter().map(cell)).join(" | ");
+            Ok(format!("{cells} | {}", best_fixed(&scenario)))
+        })?;
     }
-    println!();
     Ok(())
 }
 
-pub(crate) fn skews() -> Result {
-    println!("| clocks apart by up to | goodput, mean |\n|---|---:|");
+pub(crate) fn skews(table: &mut Table) -> Result {
+    table.header("clocks apart by up to | goodput, mean", "---|---:|");
     for skew in [0.1, 0.5, 2.0, 16.0] {
         let mut scenario = overload(10);
         scenario.fleet.skew = skew;
-        println!("| {skew} s | {} |", cell(&worst(&scenario, 4)));
+        table.row(&format!("{skew} s"), || Ok(cell(&worst(&scenario, 4))))?;
     }
-    println!();
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The adaptive gate: in simulation, on the example server, and what it costs.
 
 mod fleets;
+mod page;
 mod real;
 mod simulated;
 
@@ -9,6 +10,8 @@ use admit_bench::{
     Result, repeat,
     table::{Row, report},
 };
+
+use self::page::Table;
 
 fn cost() -> Result {
     let (fixed, adaptive) = (Gate::new(8), Gate::builder(8).adaptive().build()?);
@@ -23,23 +26,33 @@ fn cost() -> Result {
     )
 }
 
+/// The arguments name the parts to run. Any other argument selects rows of those parts.
 fn main() -> Result {
-    let words: Vec<String> = std::env::args().skip(1).collect();
     let parts = [
-        ("cost", cost as fn() -> Result),
-        ("server", || tokio::runtime::Runtime::new()?.block_on(real::report())),
-        ("replicas", || tokio::runtime::Runtime::new()?.block_on(real::replicas())),
-        ("chart", simulated::chart),
+        ("cost", (|_| cost()) as fn(&mut Table) -> Result),
+        ("server", real::report),
+        ("replicas", real::replicas),
+        ("chart", |_| simulated::chart()),
         ("targets", simulated::targets),
         ("settings", simulated::settings),
+        ("fixed", simulated::fixed),
         ("rivals", simulated::rivals),
         ("blips", simulated::blips),
-        ("fleet-chart", fleets::chart),
+        ("fleet-chart", |_| fleets::chart()),
         ("fleet-targets", fleets::targets),
         ("fleet-rivals", fleets::rivals),
         ("fleet-clocks", fleets::skews),
     ];
-    let mut wanted =
-        parts.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name));
-    wanted.try_for_each(|(_, part)| part())
+    let (names, words): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|word| parts.iter().any(|(name, _)| word == name));
+    if let ([], [word, ..]) = (&names[..], &words[..]) {
+        let names = parts.map(|(name, _)| name).join(" ");
+        return Err(format!("there is no part '{word}'; choose from: {names}").into());
+    }
+    for (name, measure) in parts {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            page::update(name, &words, measure)?;
+        }
+    }
+    Ok(())
 }

@@ -8,11 +8,10 @@ pub(super) const JUMP: f64 = 1.4;
 const DOUBT_ERRORS: f64 = 3.0;
 /// No reading counts with fewer samples, since their spread would be unknown.
 const FEWEST_SAMPLES: f64 = 30.0;
-/// A rough reading has one turnover, and this error or this many samples.
-const ROUGH_ERROR: f64 = 0.08;
-const ROUGH_SAMPLES: f64 = 150.0;
-/// An exact one has two turnovers, and this error.
-const EXACT_ERROR: f64 = 0.035;
+/// Enough for a large step. With the usual spread of latencies, it takes about 45 samples.
+pub(super) const ROUGH: Precision = Precision { turnovers: 1.0, error: 0.08, most: 150.0 };
+/// Enough for a small step, which rests on a difference of a few percent.
+pub(super) const EXACT: Precision = Precision { turnovers: 2.0, error: 0.035, most: 2000.0 };
 /// The seconds after which a rough reading will do for anything. Where requests are few, an exact
 /// one would come too late.
 const TIMEOUT: f64 = 4.0;
@@ -27,12 +26,12 @@ const MOST_EXPLAINED: f64 = 2.0;
 
 /// How sure a reading must be.
 #[derive(Clone, Copy)]
-pub(super) enum Precision {
-    Rough,
-    /// With the most samples that it is worth waiting for.
-    Exact {
-        most: f64,
-    },
+pub(super) struct Precision {
+    /// How many times the units in use must have been replaced.
+    pub(super) turnovers: f64,
+    /// The largest standard error, and the most samples that it is worth waiting for to reach it.
+    pub(super) error: f64,
+    pub(super) most: f64,
 }
 
 /// A window's averages.
@@ -83,18 +82,10 @@ impl Reading {
     }
 
     pub(super) fn has(&self, precision: Precision) -> bool {
-        let is_worth = |turnovers: f64, error: f64, most: f64| {
-            self.count >= FEWEST_SAMPLES
-                && self.has_turned_over(turnovers)
-                && (self.error <= error || self.count >= most)
+        let meets = |Precision { turnovers, error, most }| {
+            self.has_turned_over(turnovers) && (self.error <= error || self.count >= most)
         };
-        match precision {
-            Precision::Rough => is_worth(1.0, ROUGH_ERROR, ROUGH_SAMPLES),
-            Precision::Exact { most } => {
-                is_worth(2.0, EXACT_ERROR, most)
-                    || self.seconds > TIMEOUT && self.has(Precision::Rough)
-            }
-        }
+        self.count >= FEWEST_SAMPLES && (meets(precision) || self.seconds > TIMEOUT && meets(ROUGH))
     }
 
     /// The factor by which chance alone could have moved its latency.
@@ -112,26 +103,34 @@ impl Reading {
         1.0 + DOUBT_ERRORS * self.error.hypot(other.error)
     }
 
+    /// The factor by which latency has risen since `other`. While use rises, the slow requests have
+    /// not finished yet, so the part of the rise that only comes from their finishing is left out.
+    fn rise_since(&self, other: &Self) -> f64 {
+        self.latency / other.latency * (other.explained / self.explained).min(1.0)
+    }
+
     /// Whether latency has risen by a [`JUMP`], and beyond doubt.
     pub(super) fn is_slower_than(&self, other: &Self) -> bool {
-        self.latency > other.latency * JUMP.max(self.doubt_beside(other))
+        self.rise_since(other) > JUMP.max(self.doubt_beside(other))
     }
 
     /// Whether more units are in use than in `other`, and latency has risen with them beyond doubt.
     pub(super) fn only_queues(&self, other: &Self) -> bool {
-        let (more, slower) = (self.in_use / other.in_use, self.latency / other.latency);
+        let (more, slower) = (self.in_use / other.in_use, self.rise_since(other));
         more > MORE_IN_USE && slower > more.powf(QUEUEING_POWER).max(self.doubt_beside(other))
     }
 
-    /// The mean latency of both.
-    pub(super) fn pooled_with(&self, other: &Self) -> f64 {
-        (self.latency * self.count + other.latency * other.count) / (self.count + other.count)
+    /// The mean of a figure over the samples of both.
+    pub(super) fn pooled_with(&self, other: &Self, figure: fn(&Self) -> f64) -> f64 {
+        (figure(self) * self.count + figure(other) * other.count) / (self.count + other.count)
     }
 
     /// A running average.
     pub(super) fn toward(self, other: &Self) -> Self {
         let count = (self.count + other.count).min(MEMORY * other.count);
-        Self { latency: self.pooled_with(other), count, ..self }
+        let explained = self.pooled_with(other, |reading| reading.explained);
+        let latency = self.pooled_with(other, |reading| reading.latency);
+        Self { latency, explained, count, error: other.error, ..self }
     }
 
     /// Units of work a second, by Little's law.

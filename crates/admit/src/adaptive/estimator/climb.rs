@@ -1,7 +1,7 @@
 //! Raising the limit quickly, while no knee is known.
 
 use super::{BURSTS, CROWDS, Estimator, Phase, baseline::Proof, probe::Kind};
-use crate::adaptive::reading::{Precision, Reading};
+use crate::adaptive::reading::{EXACT, JUMP, Precision, ROUGH, Reading};
 
 /// The factor by which the limit grows, for each share of pressed samples that is exceeded.
 const STEPS: [(f64, f64); 3] = [(CROWDS, 2.0), (BURSTS, 1.4), (0.0, 1.15)];
@@ -11,15 +11,19 @@ const NEAR_LIMIT: f64 = 0.6;
 /// jump.
 const SETTLED_SAMPLES: f64 = 400.0;
 /// A jump with few kept out may be a run of slow requests, which many samples tell apart.
-const FOR_A_JUMP: Precision = Precision::Exact { most: 600.0 };
+const FOR_A_JUMP: Precision = Precision { most: 600.0, ..EXACT };
 /// With few kept out, there is no hurry, but also little at stake.
-const FOR_BURSTS: Precision = Precision::Exact { most: 150.0 };
+const FOR_BURSTS: Precision = Precision { most: 150.0, ..EXACT };
+/// With many kept out and no sign of a jump, each further sample costs refusals.
+const FOR_CROWDS: Precision = Precision { most: 50.0, ..ROUGH };
 
 pub(super) fn precision(reading: &Reading, last: Option<&Reading>) -> Precision {
     match last {
         Some(last) if reading.pressure < CROWDS && reading.is_slower_than(last) => FOR_A_JUMP,
         _ if reading.pressure <= BURSTS => FOR_BURSTS,
-        _ => Precision::Rough,
+        Some(last) if reading.latency >= JUMP * last.latency => ROUGH,
+        _ if reading.pressure > CROWDS => FOR_CROWDS,
+        _ => ROUGH,
     }
 }
 

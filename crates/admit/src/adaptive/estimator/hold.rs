@@ -3,10 +3,8 @@
 use super::{
     AIM, BURSTS, CROWDS, Estimator, ROOMY, SPARE_REQUESTS, STRAY, baseline::Proof, probe::Kind,
 };
-use crate::adaptive::reading::{JUMP, Precision, Reading};
+use crate::adaptive::reading::{JUMP, Reading};
 
-/// A small step rests on a difference of a few percent.
-pub(super) const PRECISION: Precision = Precision::Exact { most: 2000.0 };
 /// The largest step up, and the same soon after overloads.
 const STEP: f64 = 1.15;
 const WARY_STEP: f64 = 1.015;
@@ -33,8 +31,12 @@ impl Estimator {
             self.baseline.is_shared(),
         );
         let may_grow = !self.limit.is_at_bound() && !self.overloads.are_recent();
-        self.roomy =
-            if may_grow && ratio < ROOMY && reading.pressure > CROWDS { self.roomy + 1 } else { 0 };
+        // A small gate aims higher, so it has room at a higher latency. Not so on a shared backend,
+        // where many small gates that grow at once would make a long queue.
+        let (roomy, pressed) =
+            if is_shared { (ROOMY, CROWDS) } else { (AIM.min(ROOMY * aim / AIM), BURSTS) };
+        let is_roomy = ratio < roomy && reading.pressure > pressed;
+        self.roomy = if may_grow && is_roomy { self.roomy + 1 } else { 0 };
         let has_room = self.roomy >= ROOMY_READINGS;
         if has_room && !is_shared {
             return self.climb(reading, None);
@@ -56,10 +58,6 @@ impl Estimator {
                 return units;
             }
             units = units.min(reading.peak);
-        }
-        let has_strayed = !(STRAY..STRAY.recip()).contains(&(units / self.anchor));
-        if has_strayed && !is_shared && may_grow && reading.pressure > BURSTS {
-            return self.begin_probe(reading, Kind::Own);
         }
         let most = if self.overloads.are_recent() { WARY_STEP } else { STEP };
         let mut wanted =
@@ -93,7 +91,7 @@ impl Estimator {
     }
 
     /// The latency to aim for, as a multiple of the baseline.
-    fn aim(&self, reading: &Reading) -> f64 {
+    pub(super) fn aim(&self, reading: &Reading) -> f64 {
         let requests =
             (reading.active() / reading.weight * self.baseline.latency / reading.latency).max(1.0);
         (AIM + SPARE_REQUESTS / requests).max(SMALL_AIM.0 + SMALL_AIM.1 / requests.sqrt())

@@ -25,7 +25,7 @@ use crate::{
 /// that is a power of two, so that gates which disagree still meet.
 const PERIOD: u64 = 16;
 /// With a baseline above these seconds a probe is long and costly, so a gate that is sure of its
-/// baseline, and seems to be alone, joins only at one in so many probe times.
+/// baseline joins only at one in so many probe times.
 const SLOW_WORK: f64 = 0.2;
 const SLOW_GAP: u64 = 4;
 /// A gate that owes a joint probe joins only if it kept many out or had overloads this recently.
@@ -65,6 +65,9 @@ pub(super) struct Joint {
     pub(super) is_owed: bool,
     /// Whether latency answered fully to the cuts of its last own probe.
     pub(super) has_been_alone: bool,
+    /// Whether latency answered fully to the cuts of any probe that found or confirmed the
+    /// baseline. If not, a high baseline may be the queue of gates that did not join.
+    pub(super) has_answered: bool,
     /// When the gate last kept many out or had overloads, outside a probe.
     strained: Option<Instant>,
     /// The reading of the last decision, and the latency of the one before.
@@ -100,6 +103,7 @@ impl Joint {
             next_period: 0,
             is_owed: false,
             has_been_alone: false,
+            has_answered: false,
             strained: None,
             recent: None,
             previous_latency: 0.0,
@@ -124,14 +128,15 @@ impl Joint {
         let since = &mut self.since_probe;
         since.decisions = since.decisions.saturating_add(1);
         since.was_pressed |= reading.pressure > 0.0;
-        if reading.overload < overload_share::MOST {
+        // The first readings are of the quickest requests, and later ones would look like a rise.
+        if reading.overload < overload_share::MOST && since.decisions > DECISIONS {
             since.lowest_latency = since.lowest_latency.min(reading.at_most());
         }
     }
 
     pub(super) fn note_strain(&mut self, reading: &Reading) {
         if reading.pressure > CROWDS
-            || reading.overload > overload_share::FEW && self.suspects_queue(reading)
+            || reading.overload > overload_share::SOME && self.suspects_queue(reading)
         {
             self.strained = Some(reading.end);
         }
@@ -237,7 +242,7 @@ impl Estimator {
             return true;
         }
         let skips = !*is_owed
-            && self.joint.has_been_alone
+            && self.joint.has_answered
             && self.baseline.latency > SLOW_WORK
             && !number.is_multiple_of(SLOW_GAP);
         if skips || since_probe.decisions < DECISIONS || self.roomy >= ROOMY_READINGS {
@@ -248,13 +253,9 @@ impl Estimator {
         let is_slow =
             recent.latency > ROOMY * self.baseline.under_queue.unwrap_or(self.baseline.latency);
         let is_congested = recent.pressure > BURSTS;
-        let is_due = match self.baseline.is_shared() {
-            true => is_slow || is_congested,
-            false => {
-                is_congested
-                    && (is_slow || self.limit.is_at_bound() || !self.baseline.is_verified())
-            }
-        };
+        let is_unchecked = self.limit.is_at_bound() || !self.baseline.is_verified();
+        let is_due =
+            is_slow && self.baseline.is_shared() || is_congested && (is_slow || is_unchecked);
         has_risen || matches!(self.phase, Phase::Hold) && is_due
     }
 

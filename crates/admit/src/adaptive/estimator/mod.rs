@@ -26,7 +26,7 @@ mod probe;
 
 use self::{baseline::Baseline, joint::Joint, limit::Limit, overloads::Overloads, probe::Probe};
 use super::{
-    reading::{Precision, Reading},
+    reading::{EXACT, ROUGH, Reading},
     wall_clock::WallClock,
     window::{Sample, Window},
 };
@@ -40,13 +40,18 @@ const ROOMY: f64 = 1.12;
 const BURSTS: f64 = 0.03;
 /// Above this share the limit may be far too low.
 const CROWDS: f64 = 0.2;
-/// A limit that has fallen to this share of what the last probe found, or risen as much, needs
-/// another.
+/// Only a probe may lower the limit below this share of what the last probe found.
 const STRAY: f64 = 0.72;
 /// Latencies, or limits, within this factor of each other count as the same.
 const SAME: f64 = 1.16;
 /// The requests by which every gate aims higher.
 const SPARE_REQUESTS: f64 = 0.5;
+/// A new gate's first samples are of its quickest requests, so the first readings are too low. By
+/// so many samples, the slow requests have begun to finish too.
+const FIRST_SAMPLES: f64 = 200.0;
+/// Until then, a climb does not wait for a steady state if the samples account for this share of
+/// the units in use. A smaller share suggests that a queue is building up.
+const FIRST_EXPLAINED: f64 = 0.55;
 
 #[derive(Clone, Copy)]
 #[expect(clippy::large_enum_variant, reason = "a gate has one, and a box would allocate per probe")]
@@ -79,6 +84,8 @@ pub(crate) struct Estimator {
     anchor: f64,
     /// How many readings in a row have had room to spare.
     roomy: u32,
+    /// The samples that decisions have rested on.
+    samples: f64,
 }
 
 impl Estimator {
@@ -93,6 +100,7 @@ impl Estimator {
             jump: Jump::None,
             anchor: start as f64,
             roomy: 0,
+            samples: 0.0,
         }
     }
 
@@ -180,11 +188,15 @@ impl Estimator {
 
     /// The limit that a reading calls for, or `None` if it is not steady.
     fn decide(&mut self, reading: Reading) -> Option<f64> {
+        let is_new = self.samples < FIRST_SAMPLES && matches!(self.phase, Phase::Climb(_));
+        let is_ramping = is_new && (FIRST_EXPLAINED..1.0).contains(&reading.explained);
         // Overloads cannot wait for a steady state.
         let is_overloaded = self.overloads.are_in(&reading);
-        if !is_overloaded && !self.window.accept(&reading) {
+        if !is_overloaded && !is_ramping && !self.window.accept(&reading) {
             return None;
         }
+
+        self.samples += reading.count;
         if !matches!(self.phase, Phase::Probe(_)) {
             self.joint.note_strain(&reading);
         }
@@ -205,8 +217,7 @@ impl Estimator {
             _ if self.overloads.are_certain(reading) => true,
             Phase::Climb(last) => reading.has(climb::precision(reading, last.as_ref())),
             Phase::Hold => {
-                reading.has(hold::PRECISION)
-                    || reading.has(Precision::Rough) && self.is_far_from_aim(reading)
+                reading.has(EXACT) || reading.has(ROUGH) && self.is_far_from_aim(reading)
             }
         }
     }

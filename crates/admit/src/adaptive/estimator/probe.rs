@@ -1,9 +1,10 @@
 //! Cutting the limit until latency stops falling, which shows the baseline and the knee.
 
 use super::{
-    AIM, Estimator, Jump, Phase, ROOMY, SAME, SPARE_REQUESTS, baseline::Proof, overload_share,
+    AIM, CROWDS, Estimator, Jump, Phase, ROOMY, SAME, SPARE_REQUESTS, baseline::Proof,
+    overload_share,
 };
-use crate::adaptive::reading::{JUMP, Precision, Reading};
+use crate::adaptive::reading::{EXACT, JUMP, Precision, ROUGH, Reading};
 
 /// The share of the units in use that a cut leaves: usually; at first, if latency is about as
 /// expected, since that is enough to pass the knee; and once throughput has fallen, so that the
@@ -27,18 +28,18 @@ const POWER: f64 = 0.4;
 /// other's.
 const POWER_IF_ALONE: f64 = 0.7;
 /// In a joint probe one flat step may be noise, or another gate that has left early. If the steps
-/// take no more than these seconds, it is cheap to ask for a second.
+/// take no more than these seconds, it is cheap to ask for a second. A longer step is costly, so
+/// another follows only if latency has fallen by more than the reading's error.
 const QUICK_STEP: f64 = 1.5;
 /// The error that the test against a known baseline allows for by itself.
 const USUAL_ERROR: f64 = 0.03;
 /// The standard errors by which latency must have fallen to show a queue.
 const FALL_ERRORS: f64 = 2.0;
-/// A baseline that is confirmed moves towards the new reading by its samples' share of
-/// `CONFIRMING_SAMPLES`, within these bounds.
-const CONFIRMING_SHARE: (f64, f64) = (0.25, 0.5);
-const CONFIRMING_SAMPLES: f64 = 200.0;
+/// A baseline that is confirmed moves this share of the way to the new reading, so it averages the
+/// last few probes.
+const CONFIRMING_SHARE: f64 = 1.0 / 3.0;
 /// A step of a probe needs this, unless a rough reading leaves no doubt.
-const PRECISION: Precision = Precision::Exact { most: 1000.0 };
+const PRECISION: Precision = Precision { most: 1000.0, ..EXACT };
 /// Gates must take the steps of a joint probe together, so each makes do with few samples: this
 /// many with at most this error, or fewer still if they match the baseline.
 const JOINT_SAMPLES: (f64, f64) = (20.0, 0.15);
@@ -67,15 +68,9 @@ pub(super) struct Probe {
     best: f64,
     /// The reading with the lowest latency since.
     lowest: Option<Reading>,
-    response: Response,
+    /// Whether latency has fallen fully with any cut.
+    has_answered: bool,
     was_last_flat: bool,
-}
-
-/// How much the latency has fallen with a cut, at the most.
-#[derive(Clone, Copy, PartialEq)]
-enum Response {
-    Partial,
-    Full,
 }
 
 impl Estimator {
@@ -93,7 +88,7 @@ impl Estimator {
             last: reading,
             best: 0.0,
             lowest: None,
-            response: Response::Partial,
+            has_answered: false,
             was_last_flat: false,
         };
         self.cut(probe, if is_routine { ROUTINE_CUT } else { CUT })
@@ -105,7 +100,7 @@ impl Estimator {
         probe: &Probe,
         is_new_second: bool,
     ) -> bool {
-        let is_rough = reading.has(Precision::Rough);
+        let is_rough = reading.has(ROUGH);
         if probe.kind == Kind::Own {
             let is_flat = probe.last.latency < FLAT * reading.latency;
             return reading.has(PRECISION)
@@ -123,9 +118,7 @@ impl Estimator {
     pub(super) fn probe(&mut self, reading: Reading, mut probe: Probe) -> f64 {
         let (cut, fall) =
             (probe.last.in_use / reading.in_use, probe.last.latency / reading.latency);
-        if cut > REAL_CUT && fall > cut.powf(POWER_IF_ALONE) {
-            probe.response = Response::Full;
-        }
+        probe.has_answered |= cut > REAL_CUT && fall > cut.powf(POWER_IF_ALONE);
         if !self.overloads.are_in(&reading)
             && probe.lowest.is_none_or(|lowest| reading.at_most() < lowest.at_most())
         {
@@ -179,6 +172,7 @@ impl Estimator {
     ) -> bool {
         let (cut, fall) = (last.in_use / reading.in_use, last.latency / reading.latency);
         let is_known = self.is_known(reading.latency, reading.error, probe);
+        let doubt = if reading.seconds > QUICK_STEP { 1.0 + reading.error } else { doubt };
         let falls = match self.is_comparable(last) {
             true if is_known && reading.latency * SAME > self.baseline.latency => {
                 fall > cut.powf(POWER_IF_KNOWN)
@@ -217,8 +211,16 @@ impl Estimator {
         let is_flat = probe.is_first_comparable
             && probe.first.latency < FLAT * reading.latency.min(self.baseline.latency)
             && !self.overloads.are_recent();
+        // Near its capacity a backend is idle between bursts, so it needs a limit well above the
+        // knee. If `hold` had found one that meets its aim, it need not look for it again. But
+        // a gate whose cuts change little cannot tell that its limit is the cause.
+        let is_on_aim = self.joint.has_answered
+            && probe.is_first_comparable
+            && probe.first.pressure < CROWDS
+            && probe.first.latency < SAME * self.aim(&probe.first) * self.baseline.latency;
         // A fall that chance could give is no reason to turn anyone away.
-        let keeps_limit = is_flat || !(shows_queue || self.overloads.are_in(&probe.first));
+        let keeps_limit =
+            is_flat || is_on_aim || !(shows_queue || self.overloads.are_in(&probe.first));
         let aim =
             if keeps_limit { probe.from } else { AIM * knee + SPARE_REQUESTS * reading.weight };
         (self.anchor, self.roomy) = (aim.min(probe.from).max(self.limit.lowest()), 1);
@@ -236,18 +238,17 @@ impl Estimator {
         // If the last cut did nothing, the reading before it was of the baseline too.
         let is_second =
             probe.last.latency < FLAT * reading.latency && self.is_comparable(&probe.last);
-        let latency = if is_second { reading.pooled_with(&probe.last) } else { reading.latency };
+        let latency =
+            reading.pooled_with(if is_second { &probe.last } else { reading }, |r| r.latency);
         let is_known = self.is_known(latency, reading.error, probe);
         let is_confirmed = (self.baseline.proof == Proof::Full
             || probe.kind != Kind::Own && !self.joint.is_owed)
             && self.baseline.is_near(latency, reading.error);
-        let is_proven = is_confirmed || probe.kind != Kind::Own || probe.response == Response::Full;
-        let (baseline, share) = (
-            &mut self.baseline,
-            (reading.count / CONFIRMING_SAMPLES).clamp(CONFIRMING_SHARE.0, CONFIRMING_SHARE.1),
-        );
+        let is_proven = is_confirmed || probe.kind != Kind::Own || probe.has_answered;
+        self.joint.has_answered = probe.has_answered || self.joint.has_answered && is_confirmed;
+        let baseline = &mut self.baseline;
         baseline.latency = if is_known {
-            baseline.latency + share * (latency - baseline.latency)
+            baseline.latency + CONFIRMING_SHARE * (latency - baseline.latency)
         } else {
             latency
         };
@@ -258,7 +259,7 @@ impl Estimator {
             fall > ROOMY.max(1.0 + FALL_ERRORS * probe.first.error.hypot(reading.error));
         baseline.under_queue = match (probe.kind, baseline.under_queue) {
             (Kind::Own, proven) => {
-                self.joint.note_own_probe(is_known, probe.response == Response::Full);
+                self.joint.note_own_probe(is_known, probe.has_answered);
                 proven
                     .map(|proven| proven.min(baseline.latency))
                     .or(shows_queue.then_some(baseline.latency))
