@@ -104,9 +104,10 @@ impl Reading {
     }
 
     /// The factor by which latency has risen since `other`. While use rises, the slow requests have
-    /// not finished yet, so the part of the rise that only comes from their finishing is left out.
+    /// not finished yet, so part of the rise only comes from their finishing. A growing queue looks
+    /// the same, so half of that part is left out.
     fn rise_since(&self, other: &Self) -> f64 {
-        self.latency / other.latency * (other.explained / self.explained).min(1.0)
+        self.latency / other.latency * (other.explained / self.explained).min(1.0).sqrt()
     }
 
     /// Whether latency has risen by a [`JUMP`], and beyond doubt.

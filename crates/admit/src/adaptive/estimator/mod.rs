@@ -52,6 +52,9 @@ const FIRST_SAMPLES: f64 = 200.0;
 /// Until then, a climb does not wait for a steady state if the samples account for this share of
 /// the units in use. A smaller share suggests that a queue is building up.
 const FIRST_EXPLAINED: f64 = 0.55;
+/// The requests that it has not seen finish may be of any length, so this much of their share counts
+/// as an error of the reading. More would hide a real queue.
+const UNSEEN_ERROR: f64 = 0.6;
 
 #[derive(Clone, Copy)]
 #[expect(clippy::large_enum_variant, reason = "a gate has one, and a box would allocate per probe")]
@@ -187,7 +190,7 @@ impl Estimator {
     }
 
     /// The limit that a reading calls for, or `None` if it is not steady.
-    fn decide(&mut self, reading: Reading) -> Option<f64> {
+    fn decide(&mut self, mut reading: Reading) -> Option<f64> {
         let is_new = self.samples < FIRST_SAMPLES && matches!(self.phase, Phase::Climb(_));
         let is_ramping = is_new && (FIRST_EXPLAINED..1.0).contains(&reading.explained);
         // Overloads cannot wait for a steady state.
@@ -196,6 +199,8 @@ impl Estimator {
             return None;
         }
 
+        reading.error =
+            reading.error.max(if is_new { UNSEEN_ERROR * (1.0 - reading.explained) } else { 0.0 });
         self.samples += reading.count;
         if !matches!(self.phase, Phase::Probe(_)) {
             self.joint.note_strain(&reading);
