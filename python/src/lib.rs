@@ -3,9 +3,9 @@
 //! Every rule is in the Rust crates. This module turns Python's arguments into theirs, and lets
 //! Python's threads and event loops wait for their futures. It keeps three rules of its own:
 //!
-//! - No waker calls Python, and no thread of Rust's owns a Python object; see [`inbox`].
-//! - The GIL guards its state, so none is in use when Python forks; see [`gil_cell`].
-//! - What a child of `fork` inherits is neither used nor dropped there; see [`fork`].
+//! - No waker calls Python, and no thread of Rust's owns a Python object; see `inbox.rs`.
+//! - The GIL guards its state, so none is in use when Python forks; see `gil_cell.rs`.
+//! - What a child of `fork` inherits is neither used nor dropped there; see `fork.rs`.
 
 mod arguments;
 mod asking;
