@@ -8,7 +8,7 @@ use std::{env, error::Error, fs, path::Path};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = env::var("OUT_DIR")?;
-    for page in ["../recipes-rust.md", "../recipes-services.md", "../scopes.md"] {
+    for page in ["../rust.md", "../service.md", "../cluster.md", "../scopes.md"] {
         println!("cargo::rerun-if-changed={page}");
         for (heading, text) in manual::sections(&fs::read_to_string(page)?) {
             let name = heading.to_lowercase().replace(' ', "_") + ".rs";

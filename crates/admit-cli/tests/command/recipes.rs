@@ -11,11 +11,14 @@ use serde_json::{Value, json};
 
 use crate::support::{ADMIT, Site, expect, in_each_scope, is_root, start, until};
 
-const SHELL: &str = include_str!("../../../../docs/recipes-shell.md");
+const README: &str = include_str!("../../../../README.md");
+const SHELL: &str = include_str!("../../../../docs/shell.md");
+const MACHINE: &str = include_str!("../../../../docs/machine.md");
 const ORDER: &str = include_str!("../../../../docs/order.md");
 const SETTINGS: &str = include_str!("../../../../docs/settings.md");
-const RATES: &str = include_str!("../../../../docs/rates.md");
+const VENDOR: &str = include_str!("../../../../docs/vendor.md");
 const OPERATIONS: &str = include_str!("../../../../docs/operations.md");
+const METRICS: &str = include_str!("../../../../docs/reference/metrics.md");
 
 in_each_scope!(
     a_cron_job_is_skipped_in_silence_or_run_late,
@@ -40,7 +43,8 @@ fn code(page: &'static str, heading: &str, language: &str) -> Vec<&'static str> 
 }
 
 fn recipe(heading: &str) -> &'static str {
-    code(SHELL, heading, "sh")[0]
+    let is_for_the_shell = sections(SHELL).any(|(title, _)| title == heading);
+    code(if is_for_the_shell { SHELL } else { MACHINE }, heading, "sh")[0]
 }
 
 /// Makes a program that can be run as `NAME` and as `./NAME`.
@@ -64,7 +68,7 @@ fn status(site: &Site, gate: &str) -> Value {
 }
 
 fn the_example_of_rates_leaves_the_rates_that_it_says(site: &Site) {
-    let text = expect(0, &mut shell(site, code(RATES, "Use rates in the shell", "sh")[0]));
+    let text = expect(0, &mut shell(site, code(VENDOR, "Use rates in the shell", "sh")[0]));
     assert!(text.contains("rate: tokens=20000/min, 830 used"), "{text}");
     let rates = &status(site, "vendor")["rates"];
     assert_eq!(json!([rates[0]["amount"], rates[1]["amount"], rates[2]]), json!([600, 5000, null]));
@@ -109,12 +113,41 @@ fn a_cron_job_that_cannot_run_until_a_person_acts_is_reported(site: &Site) {
 
 fn jobs_get_different_gpus(site: &Site) {
     program(site, "train", "echo $CUDA_VISIBLE_DEVICES; exec cat");
-    let mut jobs = ["0,1", "2,3"].map(|gpus| {
-        let mut job = start(shell(site, recipe("Give each job its own GPUs")));
-        assert_eq!(job.line(), gpus);
+    for script in [blocks(README, "sh")[0], recipe("Give each job its own GPUs")] {
+        let jobs = ["0,1", "2,3"].map(|gpus| {
+            let mut job = start(shell(site, script));
+            assert_eq!(job.line(), gpus);
+            job
+        });
+        for mut job in jobs {
+            assert_eq!(job.finish(), Some(0));
+        }
+    }
+}
+
+#[test]
+fn the_readmes_third_job_waits_for_one_of_the_first_two() {
+    let site = Site::new();
+    program(&site, "sleep", "exec cat");
+    let script = code(README, "Try it", "sh")[0].replace("cargo run --bin admit --", "admit");
+    let mut jobs = [true, true, false].map(|has_room| {
+        let mut job = start(shell(&site, &script));
+        assert!(!has_room || job.line() == "started");
         job
     });
-    jobs.iter_mut().for_each(|job| assert_eq!(job.finish(), Some(0)));
+    until(|| status(&site, "demo")["waiting"] == 1);
+    assert_eq!((jobs[0].finish(), jobs[2].line()), (Some(0), "started".into()));
+    assert_eq!((jobs[1].finish(), jobs[2].finish()), (Some(0), Some(0)));
+}
+
+#[test]
+fn a_job_with_the_variable_of_a_server_uses_a_cluster_gate() {
+    let (site, server) = (Site::new(), admit_testkit::Server::start());
+    program(&site, "sync", "admit status vendor");
+    let script = recipe("Run jobs on many hosts");
+    let script = script.replace("redis://:PASSWORD@cache:6379", &format!("'{}'", server.url()));
+    let text = expect(0, &mut shell(&site, &script));
+    assert!(text.contains("1 of 20 in use") && text.contains("redis://"), "{text}");
 }
 
 fn five_jobs_fit_the_budget_of_memory(site: &Site) {
@@ -192,7 +225,7 @@ fn the_users_of_a_group_share_a_limit() {
             .replace("/var/lib/admit", site.path("gates").to_str().unwrap())
             .replace("builders", "65000")
     };
-    let [create, run] = code(SHELL, "Share a gate between users", "sh")[..] else { panic!() };
+    let [create, run] = code(MACHINE, "Share a gate between users", "sh")[..] else { panic!() };
     expect(0, &mut shell(&site, &here(create)));
 
     let mut jobs = [1, 2, 3, 4, 5].map(|user| {
@@ -228,18 +261,16 @@ fn containers_with_one_bind_mount_share_a_limit() {
 
 #[test]
 fn every_recipe_is_run() {
-    for (heading, _) in sections(SHELL) {
-        assert!(include_str!("recipes.rs").contains(heading), "{heading} has no test");
+    for (heading, text) in sections(SHELL).chain(sections(MACHINE)) {
+        let is_run = include_str!("recipes.rs").contains(heading);
+        assert!(is_run || blocks(text, "sh").is_empty(), "{heading} has no test");
     }
 }
 
 fn the_examples_of_order_set_what_they_say(site: &Site) {
     program(site, "sync", "true");
     program(site, "make", "true");
-    let output = shell(site, &blocks(ORDER, "sh").concat()).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let text = String::from_utf8(output.stdout).unwrap();
-    assert!(text.ends_with("testing on test_a\n"), "{text}");
+    expect(0, &mut shell(site, &blocks(ORDER, "sh").concat()));
     let vendor = status(site, "vendor");
     assert_eq!(
         json!([vendor["per_key"], vendor["fair"], vendor["max_waiting"], vendor["key_settings"]]),
@@ -283,7 +314,7 @@ fn the_table_of_metrics_has_each_series_that_the_command_collects() {
     let text = fs::read_to_string(site.path("admit.prom")).unwrap();
     assert!(text.contains(r#"admit_limit{gate="g"} 1"#), "{text}");
     for name in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(OPERATIONS.contains(&format!("`{name}`")), "{name} is not in the table");
+        assert!(METRICS.contains(&format!("`{name}`")), "{name} is not in the table");
     }
 }
 

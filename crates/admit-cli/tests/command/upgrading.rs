@@ -6,18 +6,15 @@ use std::{
     process::Stdio,
 };
 
-use admit_testkit::{
-    Server,
-    manual::{blocks, sections},
-};
+use admit_testkit::{Server, manual::blocks};
 use nix::{sys::stat::Mode, unistd::mkfifo};
 use serde_json::{Value, json};
 
 use crate::support::{Site, start};
 
 fn a_run_says_why_it_waits_and_starts_when_the_old_jobs_end(site: &Site, end: impl FnOnce()) {
-    let page = include_str!("../../../../docs/operations.md");
-    let (_, text) = sections(page).find(|(title, _)| *title == "Upgrade admit").unwrap();
+    let page = include_str!("../../../../CHANGELOG.md");
+    let (_, text) = page.split_once("### Upgrade the stored gates").unwrap();
     let check = blocks(text, "sh")[0].replace("admit ", "").replace("vendor", "g");
     let summary = || {
         let status: Value = serde_json::from_str(&site.expect(0, &check)).unwrap();

@@ -8,6 +8,7 @@ macro_rules! recipe {
 }
 
 mod addresses;
+mod pages;
 mod queries;
 mod rust;
 mod services;
@@ -31,8 +32,9 @@ async fn until(mut condition: impl AsyncFnMut() -> bool) {
 #[test]
 fn every_recipe_is_run() {
     let pages = [
-        (include_str!("../../../recipes-rust.md"), include_str!("rust.rs")),
-        (include_str!("../../../recipes-services.md"), include_str!("services.rs")),
+        (include_str!("../../../rust.md"), include_str!("rust.rs")),
+        (include_str!("../../../service.md"), include_str!("services.rs")),
+        (include_str!("../../../cluster.md"), include_str!("services.rs")),
     ];
     for (page, tests) in pages {
         for (heading, _) in sections(page) {

@@ -1,4 +1,4 @@
-//! The queries of the operations page, on what the Prometheus exporter really writes.
+//! The queries of the page of metrics, on what the Prometheus exporter really writes.
 
 use std::{fs, process::Command};
 
@@ -6,7 +6,7 @@ use admit::{AnyGate, Gate};
 use admit_testkit::manual::blocks;
 use metrics_exporter_prometheus::PrometheusBuilder;
 
-const PAGE: &str = include_str!("../../../operations.md");
+const PAGE: &str = include_str!("../../../reference/metrics.md");
 
 /// What the exporter writes for a gate that has admitted one request and refused another.
 fn scrape(exporter: PrometheusBuilder) -> String {

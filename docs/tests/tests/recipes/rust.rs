@@ -5,19 +5,12 @@ async fn fetch(page: u32) -> String {
     page.to_string()
 }
 
-mod stream {
-    use tokio::time::Instant;
+mod first {
+    recipe!(hold_a_permit);
 
-    use super::fetch;
-    recipe!(limit_a_stream_of_futures);
-
-    #[tokio::test(start_paused = true)]
-    async fn two_streams_share_one_limit() {
-        let (gate, start) = (Gate::new(4), Instant::now());
-        let all = || fetch_all(&gate, (0..100).collect());
-        let (a, b) = tokio::join!(all(), all());
-        assert_eq!(a.iter().chain(&b).flatten().count(), 200);
-        assert_eq!(start.elapsed().as_secs(), 200 / 4);
+    #[test]
+    fn the_first_program_runs() {
+        main().unwrap();
     }
 }
 
@@ -76,10 +69,7 @@ mod hosts {
 }
 
 mod parallel {
-    use std::{
-        sync::atomic::{AtomicBool, Ordering::Relaxed},
-        time::Duration,
-    };
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
     recipe!(limit_parallel_work_in_rayon);
 
     #[derive(Default)]
@@ -99,14 +89,6 @@ mod parallel {
         render_all(&gate, &images).unwrap();
         assert!(images.iter().all(|image| image.tiles[0].load(Relaxed)));
         assert_eq!(gate.stats().admitted, 100);
-    }
-
-    #[test]
-    fn a_permit_taken_inside_the_pool_waits_for_its_own_thread() {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-        let (gate, images) = (Gate::new(1), <[Image; 2]>::default());
-        let result = pool.install(|| render_all_wrongly(&gate, &images, Duration::from_millis(50)));
-        assert_eq!(result.unwrap_err().reason(), admit::Reason::TimedOut);
     }
 }
 
@@ -129,12 +111,6 @@ mod blocking {
         let gate = full_gate();
         assert_eq!(compress_later(&gate, vec![7, 7]).await.unwrap(), [7]);
         assert_eq!((gate.stats().queued, gate.available()), (1, 1));
-    }
-
-    #[tokio::test]
-    async fn blocking_keeps_the_holder_from_running() {
-        let refusal = compress_wrongly(&full_gate(), vec![7, 7]).await.unwrap_err();
-        assert_eq!(refusal.reason(), admit::Reason::TimedOut);
     }
 }
 

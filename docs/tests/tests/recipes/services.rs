@@ -12,6 +12,17 @@ async fn fill(gate: &AnyGate) -> Vec<AnyPermit> {
     }
 }
 
+// These two programs use fixed ports, so they are only compiled here. `scripts/installs` runs them.
+#[expect(dead_code)]
+mod server {
+    recipe!(limit_the_requests_and_cap_each_tenant);
+}
+
+#[expect(dead_code)]
+mod client {
+    recipe!(take_a_permit);
+}
+
 mod fleet {
     use admit_testkit::Server;
     use axum::{body::Body, http::Request};
