@@ -64,7 +64,7 @@ fn thirty_thousand_leases_are_kept_at_fifty_milliseconds() {
     let far = Proxy::distant(&server, Duration::from_millis(50));
     let gate = connect(&far.url(), 30_000, LEASE);
     let (permits, start) = (hold(&gate, 30_000), Instant::now());
-    // A line that keeps moving must not crowd out their renewals.
+    // A queue that keeps moving must not crowd out their renewals.
     while start.elapsed() < LEASE + SHORT {
         drop(ask(&gate, 2000));
         stats(&gate);
@@ -72,8 +72,8 @@ fn thirty_thousand_leases_are_kept_at_fifty_milliseconds() {
     assert_eq!(permits.iter().filter(|permit| permit.is_lost()).count(), 0);
 }
 
-/// The commands that each script call has run, in a stretch of `work`, at most on average. This counts
-/// work where a clock would depend on the machine.
+/// The commands that each script call has run, in a stretch of `work`, at most on average. This
+/// counts work where a clock would depend on the machine.
 fn commands_per_call(server: &Server, work: impl FnOnce()) -> u64 {
     let commands = || {
         let info: String = server.ask("INFO stats");

@@ -29,10 +29,10 @@ async fn run(gate: &Gate, who: &str, priority: Priority, budget: Duration, scrip
         Err(refusal) => return Ending::NeverStarted(refusal),
     };
     if permit.queued() {
-        eprintln!("{who} waited {:.0?} for a slot", start.elapsed());
+        eprintln!("{who} waited {:.0?} for a permit", start.elapsed());
     }
     let child = Command::new("sh").args(["-c", script]).stdin(Stdio::null()).spawn();
-    // A task of its own reaps the child, so the slot stays taken even if our caller is cancelled.
+    // A task of its own reaps the child, so the permit stays taken even if our caller is cancelled.
     let reaper = tokio::spawn(async move {
         let (_permit, mut child) = (permit, child?);
         if tokio::time::timeout_at(deadline.into(), child.wait()).await.is_err() {

@@ -12,7 +12,7 @@ struct Database {
     gate: Gate,
 }
 
-/// Commit, rollback, an early return and a panic all give the slot back.
+/// Commit, rollback, an early return and a panic all give the permit back.
 struct Transaction {
     _permit: Permit<'static>,
 }

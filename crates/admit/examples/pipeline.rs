@@ -1,5 +1,5 @@
 //! A pipeline of changes: at most three are admitted, from build through merge to a wait for an
-//! operator. The scheduler survives a restart, and clears all slots when it aborts.
+//! operator. The scheduler survives a restart, and clears all permits when it aborts.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -61,7 +61,7 @@ impl Scheduler {
         self.ledger.clear()
     }
 
-    fn slots(&self) -> Vec<(u32, Phase)> {
+    fn permits(&self) -> Vec<(u32, Phase)> {
         self.ledger.entries().into_iter().map(|entry| (entry.id, entry.phase)).collect()
     }
 }
@@ -76,9 +76,9 @@ fn main() {
             _ => {}
         }
         scheduler.tick(&mut forge);
-        println!("tick {tick}: {:?}, {} free", scheduler.slots(), scheduler.gate.available());
+        println!("tick {tick}: {:?}, {} free", scheduler.permits(), scheduler.gate.available());
     }
-    println!("aborted with {} slots cleared", scheduler.abort());
+    println!("aborted with {} permits cleared", scheduler.abort());
 }
 
 #[test]
@@ -90,10 +90,10 @@ fn three_changes_hold_their_slots_through_a_restart_until_one_is_approved() {
         [(&first, Build), (&first, Merge), (&first, Review), (&restarted, Review)]
     {
         scheduler.tick(&mut forge);
-        assert_eq!(scheduler.slots(), [1, 2, 3].map(|id| (id, phase)));
+        assert_eq!(scheduler.permits(), [1, 2, 3].map(|id| (id, phase)));
     }
     forge.approved.insert(2);
     restarted.tick(&mut forge);
-    assert_eq!(restarted.slots(), [(1, Review), (3, Review), (4, Build)]);
+    assert_eq!(restarted.permits(), [(1, Review), (3, Review), (4, Build)]);
     assert_eq!((restarted.abort(), restarted.gate.stats().in_use), (3, 0));
 }

@@ -31,7 +31,7 @@ pub(crate) fn is_pending(future: &mut (impl Future + Unpin)) -> bool {
     Pin::new(future).poll(&mut Context::from_waker(Waker::noop())).is_pending()
 }
 
-/// Returns once the request is in line.
+/// Returns once the request is in the queue.
 #[track_caller]
 pub(crate) fn queue(gate: &ClusterGate, request: impl FnOnce(&ClusterGate) -> Request) -> Acquire {
     let (before, mut waiter) = (stats(gate).queued, request(gate).timeout(SOON).into_future());

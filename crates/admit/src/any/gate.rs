@@ -81,7 +81,7 @@ impl AnyGate {
     ///
     /// The two permits are not taken in one atomic step. All callers must therefore take the gates
     /// in the same order, or two requests can each hold what the other waits for. Put the narrower
-    /// scope first, so that no slot of a whole fleet is held by a request that waits in one
+    /// scope first, so that no permit of a whole fleet is held by a request that waits in one
     /// process.
     ///
     /// ```

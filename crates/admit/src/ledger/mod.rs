@@ -21,12 +21,13 @@ use crate::{
     util::sync::{Mutex, MutexGuard, lock},
 };
 
-/// Keeps one slot of a gate for each id, through several phases and owners.
+/// Keeps one permit of a gate for each id, through several phases and owners.
 ///
-/// A slot is *assigned* while a task works in it, and *parked* while it waits on the outside world.
-/// It stays the same permit throughout. Nothing expires and nothing is stored: after a restart,
+/// A permit is *assigned* while a task works in it, and *parked* while it waits on the outside
+/// world. It stays the same permit throughout. Nothing expires and nothing is stored: after a
+/// restart,
 /// [`reconcile`](Self::reconcile) rebuilds the ledger. Clones share one ledger, and dropping the
-/// last one releases its slots.
+/// last one releases its permits.
 ///
 /// ```
 /// use admit::{Gate, Ledger};
@@ -54,11 +55,11 @@ struct Inner<Id, Phase> {
 }
 
 struct Book<Id, Phase> {
-    slots: BTreeMap<Id, Slot<Phase>>,
+    held: BTreeMap<Id, Held<Phase>>,
     stray_releases: u64,
 }
 
-struct Slot<Phase> {
+struct Held<Phase> {
     claim: Claim,
     serial: u64,
     /// Shared, so that a phase is cloned and dropped outside the lock.
@@ -79,15 +80,15 @@ fn next_serial() -> u64 {
 impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     /// Makes an empty ledger. Other ledgers and plain permits may share its gate.
     pub fn new(gate: &Gate) -> Self {
-        let book = Mutex::new(Book { slots: BTreeMap::new(), stray_releases: 0 });
+        let book = Mutex::new(Book { held: BTreeMap::new(), stray_releases: 0 });
         Self { inner: Arc::new(Inner { gate: Arc::clone(&gate.engine), book }) }
     }
 
-    /// Makes `permit` the slot of `id`, assigned to a task.
+    /// Keeps `permit` for `id`, assigned to a task.
     ///
     /// # Errors
     ///
-    /// If `id` has a slot, or the permit is another gate's. The permit is then released.
+    /// If `id` already has one, or `permit` is another gate's. It is then released.
     pub fn occupy(
         &self,
         id: Id,
@@ -97,19 +98,20 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         let claim = permit.claim_on(&self.inner.gate).ok_or(OccupyError::WrongGate)?;
         let ticket = LedgerTicket { id: id.clone(), serial: next_serial() };
         let phase = Arc::new(phase);
-        let slot = Slot { claim, serial: ticket.serial, phase, parked: false, seen_waiting: false };
+        let entry =
+            Held { claim, serial: ticket.serial, phase, parked: false, seen_waiting: false };
         let mut book = self.book();
-        if book.slots.contains_key(&id) {
+        if book.held.contains_key(&id) {
             return Err(OccupyError::AlreadyOccupied);
         }
-        book.slots.insert(id, slot);
+        book.held.insert(id, entry);
         permit.disarm();
         Ok(ticket)
     }
 
-    /// Moves `id` to a phase in which a task owns its slot. Returns whether it has a slot.
+    /// Moves `id` to a phase in which a task owns its permit. Returns whether it has a permit.
     ///
-    /// [`reconcile`](Self::reconcile) never releases an assigned slot.
+    /// [`reconcile`](Self::reconcile) never releases an assigned permit.
     pub fn assign<Q: Ord + ?Sized>(&self, id: &Q, phase: Phase) -> bool
     where
         Id: Borrow<Q>,
@@ -117,7 +119,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         self.change_phase(id, phase, false)
     }
 
-    /// Moves `id` to a phase in which no task owns its slot. Returns whether it has a slot.
+    /// Moves `id` to a phase in which no task owns its permit. Returns whether it has a permit.
     pub fn park<Q: Ord + ?Sized>(&self, id: &Q, phase: Phase) -> bool
     where
         Id: Borrow<Q>,
@@ -125,7 +127,7 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         self.change_phase(id, phase, true)
     }
 
-    /// Gives back the slot of `id`. Returns `true` exactly once for each slot.
+    /// Gives back the permit of `id`. Returns `true` exactly once for each permit.
     pub fn release<Q: Ord + ?Sized>(&self, id: &Q) -> bool
     where
         Id: Borrow<Q>,
@@ -135,39 +137,39 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
 
     /// Like [`release`](Self::release), but never frees a later admission of the same id.
     pub fn release_ticket(&self, ticket: &LedgerTicket<Id>) -> bool {
-        self.release_if(&ticket.id, |slot| slot.serial == ticket.serial)
+        self.release_if(&ticket.id, |entry| entry.serial == ticket.serial)
     }
 
-    /// Gives back every slot, and returns how many there were.
+    /// Gives back every permit, and returns how many there were.
     pub fn clear(&self) -> usize {
         let mut book = self.book();
-        let slots = std::mem::take(&mut book.slots);
-        self.inner.release(Some(book), slots.values());
-        slots.len()
+        let held = std::mem::take(&mut book.held);
+        self.inner.release(Some(book), held.values());
+        held.len()
     }
 
-    /// The phase of `id`, if it has a slot.
+    /// The phase of `id`, if it has a permit.
     pub fn phase<Q: Ord + ?Sized>(&self, id: &Q) -> Option<Phase>
     where
         Id: Borrow<Q>,
         Phase: Clone,
     {
-        let phase = self.book().slots.get(id).map(|slot| Arc::clone(&slot.phase));
+        let phase = self.book().held.get(id).map(|entry| Arc::clone(&entry.phase));
         phase.map(Arc::unwrap_or_clone)
     }
 
-    /// Every slot at one instant, in order of id.
+    /// Every permit at one instant, in order of id.
     pub fn entries(&self) -> Vec<LedgerEntry<Id, Phase>>
     where
         Phase: Clone,
     {
-        let mut slots = Vec::new();
-        for (id, slot) in &self.book().slots {
-            slots.push((id.clone(), Arc::clone(&slot.phase), slot.parked));
+        let mut held = Vec::new();
+        for (id, entry) in &self.book().held {
+            held.push((id.clone(), Arc::clone(&entry.phase), entry.parked));
         }
         let entry =
             |(id, phase, parked)| LedgerEntry { id, phase: Arc::unwrap_or_clone(phase), parked };
-        slots.into_iter().map(entry).collect()
+        held.into_iter().map(entry).collect()
     }
 
     fn change_phase<Q: Ord + ?Sized>(&self, id: &Q, phase: Phase, parked: bool) -> bool
@@ -176,35 +178,35 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     {
         let mut phase = Arc::new(phase);
         let mut book = self.book();
-        let Some(slot) = book.slots.get_mut(id) else { return false };
-        std::mem::swap(&mut slot.phase, &mut phase);
-        slot.parked = parked;
-        slot.seen_waiting &= parked;
+        let Some(entry) = book.held.get_mut(id) else { return false };
+        std::mem::swap(&mut entry.phase, &mut phase);
+        entry.parked = parked;
+        entry.seen_waiting &= parked;
         true
     }
 
-    fn release_if<Q: Ord + ?Sized>(&self, id: &Q, matches: impl Fn(&Slot<Phase>) -> bool) -> bool
+    fn release_if<Q: Ord + ?Sized>(&self, id: &Q, matches: impl Fn(&Held<Phase>) -> bool) -> bool
     where
         Id: Borrow<Q>,
     {
         let mut book = self.book();
-        let found = book.slots.get(id).is_some_and(matches);
-        let Some((_id, slot)) = found.then(|| book.slots.remove_entry(id)).flatten() else {
+        let found = book.held.get(id).is_some_and(matches);
+        let Some((_id, entry)) = found.then(|| book.held.remove_entry(id)).flatten() else {
             book.stray_releases += 1;
             return false;
         };
-        self.inner.release(Some(book), [&slot]);
+        self.inner.release(Some(book), [&entry]);
         true
     }
 }
 
 impl<Id, Phase> Ledger<Id, Phase> {
-    /// How many ids have a slot.
+    /// How many ids have a permit.
     pub fn len(&self) -> usize {
-        self.book().slots.len()
+        self.book().held.len()
     }
 
-    /// Whether no id has a slot.
+    /// Whether no id has a permit.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -221,19 +223,19 @@ impl<Id, Phase> Ledger<Id, Phase> {
 }
 
 impl<Id, Phase> Inner<Id, Phase> {
-    /// Tells the gate before unlocking `book`, so that no pass adopts an id whose old slot still
+    /// Tells the gate before unlocking `book`, so that no pass adopts an id whose old permit still
     /// counts.
     fn release<'s>(
         &self,
         book: Option<MutexGuard<'_, Book<Id, Phase>>>,
-        slots: impl IntoIterator<Item = &'s Slot<Phase>>,
+        held: impl IntoIterator<Item = &'s Held<Phase>>,
     ) where
         Phase: 's,
     {
         let now = self.gate.watch_time();
         let mut state = self.gate.enter();
-        for slot in slots {
-            state.release(slot.claim, now);
+        for entry in held {
+            state.release(entry.claim, now);
         }
         let woken = self.gate.leave(state);
         drop(book);
@@ -243,8 +245,8 @@ impl<Id, Phase> Inner<Id, Phase> {
 
 impl<Id, Phase> Drop for Inner<Id, Phase> {
     fn drop(&mut self) {
-        let slots = std::mem::take(&mut lock(&self.book).slots);
-        self.release(None, slots.values());
+        let held = std::mem::take(&mut lock(&self.book).held);
+        self.release(None, held.values());
     }
 }
 
@@ -285,7 +287,7 @@ impl<Id> LedgerTicket<Id> {
     }
 }
 
-/// One slot, from [`Ledger::entries`].
+/// One permit, from [`Ledger::entries`].
 ///
 /// ```
 /// let gate = admit::Gate::new(1);
@@ -299,7 +301,7 @@ impl<Id> LedgerTicket<Id> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LedgerEntry<Id, Phase> {
-    /// Whose slot it is.
+    /// Whose permit it is.
     pub id: Id,
     /// Its phase.
     pub phase: Phase,
@@ -320,7 +322,7 @@ pub struct LedgerEntry<Id, Phase> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OccupyError {
-    /// The id has a slot already.
+    /// The id has a permit already.
     AlreadyOccupied,
     /// The permit is not from the ledger's gate.
     WrongGate,
@@ -329,7 +331,9 @@ pub enum OccupyError {
 impl fmt::Display for OccupyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::AlreadyOccupied => "the id has a slot already; use `assign` to change its phase",
+            Self::AlreadyOccupied => {
+                "the id has a permit already; use `assign` to change its phase"
+            }
             Self::WrongGate => "the permit is another gate's; acquire it from the ledger's gate",
         })
     }

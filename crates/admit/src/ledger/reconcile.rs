@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Ledger, Slot, next_serial};
+use super::{Held, Ledger, next_serial};
 use crate::{
     machine::{Claim, SOLE_LANE},
     watch::Origin,
@@ -37,13 +37,13 @@ impl<Id: Ord> Evidence<Id> {
         Self::default()
     }
 
-    /// Adds ids that wait on the outside world, and so should have a parked slot.
+    /// Adds ids that wait on the outside world, and so should have a parked permit.
     pub fn waiting(mut self, ids: impl IntoIterator<Item = Id>) -> Self {
         self.waiting.extend(ids);
         self
     }
 
-    /// Adds ids that are being worked on. They keep a slot that they have, but are not given one.
+    /// Adds ids that are being worked on. They keep a permit that they have, but are not given one.
     pub fn active(mut self, ids: impl IntoIterator<Item = Id>) -> Self {
         self.active.extend(ids);
         self
@@ -55,15 +55,15 @@ impl<Id: Ord> Evidence<Id> {
         self
     }
 
-    /// What becomes of a slot: itself with its mark brought up to date, or `None`.
-    fn review<Phase>(&self, id: &Id, slot: &Slot<Phase>) -> Option<Slot<Phase>> {
+    /// What becomes of a permit: itself with its mark brought up to date, or `None`.
+    fn review<Phase>(&self, id: &Id, entry: &Held<Phase>) -> Option<Held<Phase>> {
         let waiting = self.waiting.contains(id);
-        let vanished = slot.seen_waiting && !waiting && !self.active.contains(id);
-        if slot.parked && (vanished || self.settled.contains(id)) {
+        let vanished = entry.seen_waiting && !waiting && !self.active.contains(id);
+        if entry.parked && (vanished || self.settled.contains(id)) {
             return None;
         }
-        let seen_waiting = waiting || (slot.parked && slot.seen_waiting);
-        Some(Slot { phase: Arc::clone(&slot.phase), seen_waiting, ..*slot })
+        let seen_waiting = waiting || (entry.parked && entry.seen_waiting);
+        Some(Held { phase: Arc::clone(&entry.phase), seen_waiting, ..*entry })
     }
 }
 
@@ -79,9 +79,9 @@ impl<Id: Ord> Evidence<Id> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report<Id> {
-    /// The ids that were given a parked slot.
+    /// The ids that were given a parked permit.
     pub adopted: Vec<Id>,
-    /// The ids whose parked slot was given back.
+    /// The ids whose parked permit was given back.
     pub released: Vec<Id>,
     /// Those of `adopted` that took the gate above its limit.
     pub over_limit: Vec<Id>,
@@ -90,13 +90,13 @@ pub struct Report<Id> {
 impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     /// Rebuilds occupancy from outside evidence, after a restart or at intervals.
     ///
-    /// **It releases** parked slots only: those that are settled, and those that are now neither
+    /// **It releases** parked permits only: those that are settled, and those that are now neither
     /// waiting nor active but were seen waiting, by the last pass before they were parked or by any
     /// since. Evidence may lag, so absence alone proves nothing.
     ///
-    /// **It adopts**, as parked in `phase` and with weight 1, each waiting id that has no slot and
-    /// is not settled, even above the limit. New work then stays out until the excess has gone. On
-    /// a closed gate it adopts nothing.
+    /// **It adopts**, as parked in `phase` and with weight 1, each waiting id that has no permit
+    /// and is not settled, even above the limit. New work then stays out until the excess has gone.
+    /// On a closed gate it adopts nothing.
     ///
     /// A pass is one step on the gate: what it frees goes to its adoptions before any waiter.
     #[track_caller]
@@ -125,23 +125,23 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
     ) -> Result<Report<Id>, usize> {
         let mut report =
             Report { adopted: Vec::new(), released: Vec::new(), over_limit: Vec::new() };
-        let (mut slots, mut freed) = (BTreeMap::new(), Vec::new());
+        let (mut held, mut freed) = (BTreeMap::new(), Vec::new());
         let mut book = self.book();
-        for (id, slot) in &book.slots {
-            if let Some(slot) = evidence.review(id, slot) {
-                slots.insert(id.clone(), slot);
+        for (id, entry) in &book.held {
+            if let Some(entry) = evidence.review(id, entry) {
+                held.insert(id.clone(), entry);
             } else {
                 report.released.push(id.clone());
-                freed.push(slot.claim);
+                freed.push(entry.claim);
             }
         }
         let adopted_after = next_serial();
         let orphans = evidence.waiting.difference(&evidence.settled);
-        for id in orphans.filter(|&id| !book.slots.contains_key(id)).take(most) {
+        for id in orphans.filter(|&id| !book.held.contains_key(id)).take(most) {
             let (claim, phase) = (Claim::new(1, SOLE_LANE, false), Arc::clone(phase));
-            let slot =
-                Slot { claim, serial: next_serial(), phase, parked: true, seen_waiting: true };
-            slots.insert(id.clone(), slot);
+            let entry =
+                Held { claim, serial: next_serial(), phase, parked: true, seen_waiting: true };
+            held.insert(id.clone(), entry);
             report.adopted.push(id.clone());
         }
 
@@ -150,14 +150,14 @@ impl<Id: Ord + Clone, Phase> Ledger<Id, Phase> {
         let mut state = gate.enter();
         let exchanged = state.machine.exchange(&freed, report.adopted.len());
         if exchanged.is_ok() {
-            std::mem::swap(&mut book.slots, &mut slots);
+            std::mem::swap(&mut book.held, &mut held);
             state.note(now, |records, now| {
                 for &claim in freed.iter() {
                     records.released(claim, Some(now));
                 }
-                for slot in book.slots.values_mut().filter(|slot| slot.serial > adopted_after) {
+                for entry in book.held.values_mut().filter(|entry| entry.serial > adopted_after) {
                     let origin = Origin { location, label: Some("adopted by a ledger".into()) };
-                    records.admitted(&mut slot.claim, origin, now);
+                    records.admitted(&mut entry.claim, origin, now);
                 }
             });
         }
