@@ -25,15 +25,8 @@
 //! Everything works on any executor, and on a plain thread by `blocking()`. A `ClusterGate`
 //! converts into an [`admit::AnyGate`], for code that should work with a gate of any scope.
 //!
-//! # The promise
-//!
 //! As long as the server keeps its data, no request is admitted above the limit. Permits that are
-//! [lost](Permit::lost) do not count.
-//!
-//! If a restart or a failover loses data, the handles restore the gate, and it admits nobody for a
-//! second, so that their permits and places can return. It can pass its limit only if a holder
-//! takes longer, and then for one lease at most. If clients can still reach a primary that has been
-//! replaced, it acts as a second gate. [`Builder::replicas`] prevents that.
+//! [lost](Permit::lost) do not count. `docs/promises.md` in the repository has the whole list.
 //!
 //! # Errors and status
 //!

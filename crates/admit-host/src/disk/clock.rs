@@ -1,4 +1,7 @@
 //! A gate's clock, which all processes read alike.
+//!
+//! It counts the time for which the host was suspended. A process from which `/proc` hides the boot
+//! id follows the wall clock.
 
 use crate::sys::clocks::Reading;
 

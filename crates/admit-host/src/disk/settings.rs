@@ -77,7 +77,7 @@ impl Stored {
     pub(crate) fn to_text(&self) -> String {
         let (settings, clock) = (self.settings.encode(), self.clock.encode());
         let text = format!("clock\t{clock}\nbarrier\t{}\n{settings}", self.barrier);
-        // Earlier versions recognise a newer format only if its number ends the line.
+        // Clients of formats 1 and 2 recognise a newer format only if its number ends the line.
         format!("{MAGIC}{FORMAT}\n{}", checksum::seal(&text))
     }
 

@@ -4,6 +4,9 @@
 //! death wakes one or two processes, however long the queue. "First" and "ahead" go by arrival.
 //! Where the last to arrive may be served before the others, the first watches it too.
 //! The first few also hold a timer for when a pause ends or a rate has room.
+//!
+//! Those timers stand still while the host is suspended, so afterwards a waiter's routine look may
+//! be the first to see that a pause has ended.
 
 use std::{collections::BTreeMap, io, os::fd::OwnedFd, sync::Arc, time::Duration};
 

@@ -1,4 +1,9 @@
 //! A gate's settings, as they go to and come from the script.
+//!
+//! A reply has the settings only if the caller's stamp is not the gate's. If more than 16 keys have
+//! settings, it leaves out the keys that have not changed since that stamp, and has the SHA-1 of
+//! the whole text. The handle fills in the rest from what it knows, and if the digest then differs,
+//! it calls again for the whole text.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

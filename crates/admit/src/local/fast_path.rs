@@ -18,6 +18,10 @@
 //! The word holds free units, not units in use, so a caller never compares it with a limit that a
 //! shrink may have just changed. Only the lock's holder seals or opens it. Every write is a
 //! read-modify-write, since loom cannot order a plain store against a racing addition.
+//!
+//! The word is open while nobody waits, and the gate is open, is not paused, has no keys or rates,
+//! is not watched and is within its limit. Whoever takes the lock seals it and moves its units and
+//! its count back to the machine, so the machine's figures are exact.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

@@ -3,6 +3,8 @@
 //! Admission sees a pause only as a gate or a key with no room. The ends of timed pauses are kept
 //! apart, in a [`Schedule`] that exists only while there are some. While it does, the machine must
 //! be told the time before an event, and again at [`Machine::next_look`].
+//!
+//! To an adaptive limit, those whom a pause keeps out are neither demand nor a stall.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

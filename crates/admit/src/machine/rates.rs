@@ -1,6 +1,11 @@
 //! The events and the decisions that only a gate with rates has.
 //!
 //! Such a machine must be told the time before an event, and again at [`Machine::next_look`].
+//!
+//! A grant reserves its costs, and collecting it turns the reservation into a charge at that time.
+//! Cancelling or withdrawing the grant only drops the reservation. A change of the rates withdraws
+//! every grant, and judges it again. All of this is behind one pointer, so a gate without rates
+//! reads no clock and keeps its fast path.
 
 use std::time::{Duration, Instant};
 

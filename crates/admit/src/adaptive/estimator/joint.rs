@@ -4,6 +4,9 @@
 //! for the baseline. Gates that cut at the same moment act as one, and the wall clock lets them
 //! agree on that moment without a word. A gate that does not join listens for the dip that the
 //! others make.
+//!
+//! Once a gate has seen latency fall in a probe, it stops doubling its limit and stops following
+//! the baseline upwards.
 
 use std::time::{Duration, Instant};
 

@@ -4,6 +4,9 @@
 //! or which waiters are polled. It may be set too early, and is then set again when it fires. So
 //! only an event that brings `Machine::next_look` forward must call [`Engine::set_timer`]. On a
 //! gate with rates any event may, so each visit ends with [`Engine::timer_setter`].
+//!
+//! It runs on the process's timer thread, because the runtime that set a pause may stop. On tokio's
+//! paused time it is a tokio timer, and moves to that thread if the runtime shuts down.
 
 use std::{
     sync::{Arc, Weak},

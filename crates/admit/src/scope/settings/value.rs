@@ -1,4 +1,15 @@
 //! The settings in force, and the table that names them.
+//!
+//! To add a setting that every gate has once:
+//!
+//! 1. Add a field to `Settings`, and its row to `FIXED`. The encoding, declarations, overrides and
+//!    merges all follow from that row.
+//! 2. Add a field to `Change`, and its place in `Change::values`.
+//! 3. Add the setter, the builders' method and the field of `Status`, each once for all stores.
+//! 4. If it bears on admission, add a field to `Rules`, and its effect to `decide`. The machine and
+//!    the Lua scripts must then follow.
+//! 5. In `admit-redis`, read the new line in `apply` of `store.lua`, and keep it in `STATE`. A host
+//!    gate needs nothing, since its file holds the encoded text.
 
 use std::{
     borrow::Cow,
