@@ -1,4 +1,5 @@
-//! The man page, which is made from the command line's definition and so is its snapshot too.
+//! The man page and the manual's page of options. They are made from the command line's definition,
+//! and so are its snapshots too.
 
 use clap::CommandFactory;
 use clap_mangen::Man;
@@ -70,11 +71,33 @@ fn page() -> String {
     page + ENVIRONMENT
 }
 
-#[test]
-fn the_man_page_is_up_to_date() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/admit.1");
-    if std::env::var_os("ADMIT_WRITE_MANUAL").is_some() {
-        std::fs::write(path, page()).unwrap();
+/// The help of the command and of each subcommand, as Markdown.
+fn options() -> String {
+    let mut page = String::from(
+        "# The command's options\n\n\
+         <!-- `scripts/api --write` makes this page from the help texts. -->\n\n\
+         [The command's reference](command.md) has the rules behind these options. \
+         `--dir` and `--redis` work with every subcommand.\n",
+    );
+    let command = Args::command().disable_help_subcommand(true);
+    let actions = command.get_subcommands().map(|action| {
+        let name = format!("admit {}", action.get_name());
+        (name.clone(), action.clone().bin_name(name).disable_help_flag(true))
+    });
+    for (name, command) in [("admit".into(), command.clone())].into_iter().chain(actions) {
+        let help = command.next_line_help(true).render_help().to_string();
+        page += &format!("\n## {name}\n\n```text\n{}\n```\n", help.trim_end());
     }
-    assert!(std::fs::read_to_string(path).unwrap() == page(), "run `scripts/api --write`");
+    page
+}
+
+#[test]
+fn the_man_page_and_the_page_of_options_are_up_to_date() {
+    for (path, text) in [("admit.1", page()), ("../../docs/reference/options.md", options())] {
+        let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+        if std::env::var_os("ADMIT_WRITE_MANUAL").is_some() {
+            std::fs::write(&path, &text).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == text, "run `scripts/api --write`");
+    }
 }

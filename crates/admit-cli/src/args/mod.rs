@@ -352,11 +352,13 @@ pub(crate) struct Request {
     /// or lacks a --cost
     #[arg(long, value_name = "CODE", default_value_t = REFUSED, value_parser = exit_code)]
     pub(crate) refused_exit_code: u8,
-    /// Say on standard error that the job waits, and for how long it waited
+    /// If the job has waited for 0.3 s, say so on standard error, and afterwards for how long; on a
+    /// terminal, a job always shows why it waits
     #[arg(short, long)]
     pub(crate) verbose: bool,
     /// Do not print notices, or refusals by a busy gate; a closed gate, a pause with no end, a
-    /// limit of 0, a job that is too large or lacks a --cost, and failures are still printed
+    /// limit or rate of 0, a job that is too large or lacks a --cost, and failures are still
+    /// printed
     #[arg(short, long, conflicts_with = "verbose")]
     pub(crate) quiet: bool,
 }

@@ -21,11 +21,6 @@ pub(crate) use self::{
     waiting::until_signal,
 };
 
-// With GCC's unwinder linked in, the loader has one library to map and not two.
-#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
-#[link(name = "gcc_eh", kind = "static")]
-unsafe extern "C" {}
-
 /// Sets this process up, before it starts any thread.
 pub(crate) fn prepare(arguments: &[OsString]) {
     arguments::hide_passwords(arguments);
