@@ -11,7 +11,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::support::{ADMIT, Process, Site, expect, is_running, start, until, within};
+use crate::support::{ADMIT, Process, Site, expect, is_running, start, until, wall_clock, within};
 
 /// A job that ignores `SIGTERM`, and has a child that has left its session. It prints their PIDs and
 /// its parent's.
@@ -106,27 +106,25 @@ fn a_waiter_that_is_told_to_die_gives_up_its_place_unless_it_ignores_the_signal(
 fn a_client_whose_clock_is_a_minute_fast_takes_nobodys_slot() {
     let server = Server::start();
     let site = Site::on(server.url());
-    let system = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let places = format!(
-        "{}:{system}:/usr/lib64:/usr/lib",
-        std::env::var("LD_LIBRARY_PATH").unwrap_or_default()
-    );
-    let mut libraries = places.split(':').map(|place| format!("{place}/faketime/libfaketime.so.1"));
-    let library = libraries.find(|path| std::fs::exists(path).unwrap());
-    let library = library.expect("libfaketime is missing; scripts/test fetches it");
-    let fast = |code, words: &str| {
-        let clock = [
-            ("LD_PRELOAD", &*library),
-            ("FAKETIME", "+60s"),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-        ];
-        expect(code, site.admit(words).envs(clock))
-    };
+    let fast = |code, words: &str| expect(code, site.admit(words).envs(wall_clock("+60s")));
     let theirs: u64 = fast(0, "run g -j1 -- date +%s").trim().parse().unwrap();
     assert!(theirs > server.ask::<[u64; 2]>("TIME")[0] + 30);
     let (mut holder, _) = site.hold("g");
     fast(75, "run g --no-wait -- true");
     fast(75, "run g --timeout 0.3 -- true");
+    assert_eq!(holder.finish(), Some(0));
+}
+
+#[test]
+fn a_client_whose_clock_is_an_hour_slow_keeps_its_permit() {
+    let server = Server::start();
+    let site = Site::on(server.url());
+    let mut command = site.script("g -j1", "date +%s; exec cat");
+    command.envs(wall_clock("-1h"));
+    let mut holder = start(command);
+    let theirs: u64 = holder.line().parse().unwrap();
+    assert!(theirs + 1800 < server.ask::<[u64; 2]>("TIME")[0]);
+    site.expect(75, "run g --no-wait -- true");
     assert_eq!(holder.finish(), Some(0));
 }
 

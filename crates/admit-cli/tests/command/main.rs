@@ -3,6 +3,7 @@
 mod containers;
 mod crashes;
 mod declaring;
+mod exceptions;
 mod faults;
 mod hints;
 mod holding;

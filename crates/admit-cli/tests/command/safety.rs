@@ -154,12 +154,13 @@ fn hold_outlives_the_signals_that_are_meant_for_its_parent(site: &Site) {
 #[test]
 fn a_running_job_is_evicted_from_a_host_gate_only_by_force() {
     let site = Site::new();
-    let (wrapper, _) = site.hold("g -j1");
+    let (wrapper, job) = site.hold("g -j1");
     let text = site.expect(125, "evict g 1");
     assert!(text.contains(&format!("`kill {}`, or add --force", wrapper.id())), "{text}");
     site.expect(75, "run g --no-wait -- true");
     site.expect(0, "evict g 1 --force");
     site.expect(0, "run g --no-wait -- true");
+    assert!(is_running(job));
 }
 
 #[test]

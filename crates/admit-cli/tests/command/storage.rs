@@ -6,7 +6,7 @@ use admit::Reason;
 use admit_host::{HostGate, MAX_TICKETS};
 use nix::{sys::stat::Mode, unistd::mkfifo};
 
-use crate::support::{ADMIT, Site, start, until};
+use crate::support::{ADMIT, Site, start, until, wall_clock};
 
 /// Leaves the pipe of a ticket whose owner has died.
 fn plant(gate: &HostGate, name: &str) {
@@ -151,9 +151,8 @@ fn a_wall_clock_that_steps_either_way_frees_no_budget() {
     let site = Site::new();
     site.expect(0, "run g -q --rate 1/day -- true");
     for step in ["+3d", "-3d", "+0d"] {
-        let mut command = site.command("faketime");
-        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        command.args(["-f", step, ADMIT, "run", "g", "--timeout", "0", "--", "true"]);
+        let mut command = site.admit("run g --timeout 0 -- true");
+        command.envs(wall_clock(step));
         assert_eq!(command.output().unwrap().status.code(), Some(75), "{step}");
     }
 }

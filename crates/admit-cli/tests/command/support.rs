@@ -186,6 +186,23 @@ pub(crate) fn in_own_mounts(site: &Site, script: &str) -> String {
     expect(0, site.command("unshare").args(["--map-root-user", "--mount", "sh", "-ec", script]))
 }
 
+/// The variables that move a process's wall clock by `step`, such as `+3d`. The program `faketime`
+/// will not do: unless it is installed, it finds no library and leaves the clock as it is.
+pub(crate) fn wall_clock(step: &str) -> [(&'static str, String); 3] {
+    let system = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let places = format!(
+        "{}:{system}:/usr/lib64:/usr/lib",
+        std::env::var("LD_LIBRARY_PATH").unwrap_or_default()
+    );
+    let mut libraries = places.split(':').map(|place| format!("{place}/faketime/libfaketime.so.1"));
+    let library = libraries.find(|path| std::fs::exists(path).unwrap());
+    [
+        ("LD_PRELOAD", library.expect("libfaketime is missing; scripts/test fetches it")),
+        ("FAKETIME", step.into()),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+    ]
+}
+
 /// A process whose controlling terminal has 8 rows of 80 columns.
 pub(crate) struct Terminal {
     pub(crate) process: Process,

@@ -2,6 +2,7 @@
 
 mod any;
 mod connecting;
+mod exceptions;
 mod history;
 mod leases;
 mod migration;

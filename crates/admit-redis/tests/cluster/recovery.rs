@@ -69,12 +69,13 @@ fn a_restored_gate_waits_for_a_holder_that_returns_after_its_waiter() {
 fn a_waiter_of_a_restored_gate_starts_when_no_holder_has_returned() {
     let mut server = Server::start();
     let proxy = Proxy::new(&server);
-    let _dead = connect(&proxy.url(), 1, LONG).acquire().blocking().unwrap();
+    let cut_off = connect(&proxy.url(), 1, LONG).acquire().blocking().unwrap();
     let waiter = queue(&find(&server.bare_url()), ClusterGate::acquire);
     proxy.all(Verdict::Cut);
     let start = Instant::now();
     server.restart();
     assert!(waiter.blocking().is_ok() && (SHORT..SOON / 2).contains(&start.elapsed()));
+    assert!(!cut_off.is_lost());
 }
 
 #[test]

@@ -270,3 +270,20 @@ async fn a_pause_is_answered_with_the_time_that_is_left() {
     gate.pause_key_for("acme", Duration::from_secs(7));
     assert_eq!(ask(Duration::ZERO).await, "429 7 8 7000");
 }
+
+#[tokio::test]
+async fn a_task_that_a_handler_spawns_counts_only_if_it_is_given_the_permit() {
+    for (is_given, status) in [(true, 503), (false, 200)] {
+        let handler = move |Extension(permit): Extension<SharedPermit>| async move {
+            let permit = is_given.then_some(permit);
+            tokio::spawn(async move {
+                let _permit = permit;
+                std::future::pending::<()>().await;
+            });
+        };
+        let app = Router::new().fallback(handler).layer(HttpLayer::new(Gate::new(1)).no_wait());
+        let call =
+            async || app.clone().oneshot(Request::new(Body::empty())).await.unwrap().status();
+        assert_eq!([call().await, call().await], [200, status]);
+    }
+}

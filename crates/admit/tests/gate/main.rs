@@ -3,6 +3,7 @@
 mod adaptive;
 mod allocation;
 mod any;
+mod exceptions;
 mod executors;
 #[cfg(feature = "tokio")]
 mod fair_shares;
