@@ -101,7 +101,7 @@ fn three_thousand_waiters_all_run_though_every_tenth_is_killed() {
 }
 
 #[test]
-fn the_slot_of_one_among_two_thousand_holders_returns_without_the_backstop() {
+fn the_permit_of_one_among_two_thousand_holders_returns_without_the_backstop() {
     let (site, _turn) = site();
     let gate = site.gate(2000);
     // With too few descriptors to watch all the holders, and with enough.

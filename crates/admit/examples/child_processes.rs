@@ -80,7 +80,7 @@ async fn main() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_slot_is_held_until_its_child_is_reaped_even_if_the_caller_is_cancelled() {
+async fn a_permit_is_held_until_its_child_is_reaped_even_if_the_caller_is_cancelled() {
     let (gate, dir) = (Gate::new(1), tempfile::tempdir().unwrap());
     let (pid, stop) = (dir.path().join("pid"), dir.path().join("stop"));
     let run = async |ms, script: String| {

@@ -82,7 +82,7 @@ fn main() {
 }
 
 #[test]
-fn three_changes_hold_their_slots_through_a_restart_until_one_is_approved() {
+fn three_changes_hold_their_permits_through_a_restart_until_one_is_approved() {
     use Phase::*;
     let mut forge = Forge { backlog: (1..=6).collect(), ..Forge::default() };
     let (first, restarted) = (Scheduler::start(), Scheduler::start());

@@ -34,7 +34,7 @@ fn as_first_process(site: &Site, script: &str) -> Process {
     start(command)
 }
 
-fn the_first_process_leaves_the_line_on_sigterm(site: &Site) {
+fn the_first_process_leaves_the_queue_on_sigterm(site: &Site) {
     site.expect(0, "limit g 0");
     let mut container = as_first_process(site, "touch ran");
     until(|| site.status()["waiting"] == 1);
@@ -52,7 +52,7 @@ fn the_first_process_reaps_orphans(site: &Site) {
 }
 
 crate::support::in_each_scope!(
-    the_first_process_leaves_the_line_on_sigterm,
+    the_first_process_leaves_the_queue_on_sigterm,
     the_first_process_reaps_orphans
 );
 
@@ -98,7 +98,7 @@ fn a_job_makes_the_settings_look_recent_to_a_cleaner() {
 }
 
 #[test]
-fn a_job_runs_and_keeps_its_slot_where_proc_has_no_boot_id() {
+fn a_job_runs_and_keeps_its_permit_where_proc_has_no_boot_id() {
     // The job closes what it inherited, and kills its wrapper.
     let text = in_own_mounts(
         &Site::new(),

@@ -71,7 +71,7 @@ fn signals_are_forwarded_and_the_wrapper_dies_by_its_jobs(site: &Site) {
     assert!(under_env(&[]).contains("SigBlk 00000800"));
 }
 
-fn a_terminal_shows_the_place_in_line_and_its_ctrl_c_arrives_once(site: &Site) {
+fn a_terminal_shows_the_place_in_the_queue_and_its_ctrl_c_arrives_once(site: &Site) {
     let (mut holder, _) = site.hold("g -j1");
     // The job reports each interrupt, and ends on a signal that is forwarded after any double.
     let job = "$| = 1; $SIG{INT} = sub { print 'int;' }; $SIG{TERM} = sub { print 'end;'; exit }; \
@@ -117,6 +117,6 @@ crate::support::in_each_scope!(
     arguments_streams_and_status_pass_through,
     a_script_that_names_no_interpreter_gets_all_of_a_long_list_of_arguments,
     signals_are_forwarded_and_the_wrapper_dies_by_its_jobs,
-    a_terminal_shows_the_place_in_line_and_its_ctrl_c_arrives_once,
+    a_terminal_shows_the_place_in_the_queue_and_its_ctrl_c_arrives_once,
     a_nested_run_that_could_only_wait_for_its_ancestor_fails
 );

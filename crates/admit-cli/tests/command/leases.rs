@@ -18,7 +18,7 @@ use crate::support::{ADMIT, Process, Site, expect, is_running, start, until, wal
 const STUBBORN: &str = "trap '' TERM; setsid sleep 60 & echo $$ $! $PPID; exec sleep 60";
 
 #[test]
-fn a_job_and_its_children_are_ended_before_their_slot_goes_to_another() {
+fn a_job_and_its_children_are_ended_before_their_permit_goes_to_another() {
     type Fault = fn(&mut Process, Pid, &Proxy, &Site);
     let faults: [(Fault, Option<i32>); 6] = [
         (|wrapper, _, _, _| wrapper.kill_wrapper(), None),
@@ -103,7 +103,7 @@ fn a_waiter_that_is_told_to_die_gives_up_its_place_unless_it_ignores_the_signal(
 }
 
 #[test]
-fn a_client_whose_clock_is_a_minute_fast_takes_nobodys_slot() {
+fn a_client_whose_clock_is_a_minute_fast_takes_nobodys_permit() {
     let server = Server::start();
     let site = Site::on(server.url());
     let fast = |code, words: &str| expect(code, site.admit(words).envs(wall_clock("+60s")));

@@ -13,7 +13,7 @@ use crate::support::{Site, Terminal, is_running, start, until};
 const WORKER: &str = r#"perl -e '$| = 1; $SIG{$_} = sub { print "told\n" } for qw(TERM INT USR1); print "$$\n";
     select undef, undef, undef, 0.01 until -e "go" or ++$n > 6000'"#;
 
-fn the_slot_is_kept_until_the_workers_of_a_stopped_job_are_gone(site: &Site) {
+fn the_permit_is_kept_until_the_workers_of_a_stopped_job_are_gone(site: &Site) {
     for (script, signal, ending) in [
         (format!("{WORKER}; echo done"), Signal::SIGTERM, (None, Some(15))),
         (format!("trap 'exit 3' TERM; {WORKER} & wait"), Signal::SIGTERM, (Some(3), None)),
@@ -39,7 +39,7 @@ fn the_slot_is_kept_until_the_workers_of_a_stopped_job_are_gone(site: &Site) {
     }
 }
 
-fn a_daemon_of_a_stopped_job_is_left_alone_and_keeps_no_slot(site: &Site) {
+fn a_daemon_of_a_stopped_job_is_left_alone_and_keeps_no_permit(site: &Site) {
     let mut wrapper =
         start(site.script("g -j1", "setsid sh -c 'echo $$; exec sleep 60' & exec sleep 60"));
     let daemon = Pid::from_raw(wrapper.line().parse().unwrap());
@@ -65,7 +65,7 @@ fn a_stop_spares_the_jobs_cleanup_and_the_children_of_the_shell_that_became_the_
     kill(bystander, Signal::SIGKILL).unwrap();
 }
 
-fn ctrl_c_keeps_the_slot_for_a_worker_that_outlives_the_job(site: &Site) {
+fn ctrl_c_keeps_the_permit_for_a_worker_that_outlives_the_job(site: &Site) {
     let mut terminal =
         Terminal::run(site, site.script("g -j1", &format!("{WORKER} & exec sleep 60")));
     terminal.read_until("\n");
@@ -122,7 +122,7 @@ fn a_second_ctrl_c_ends_a_worker_that_ignores_the_first(site: &Site) {
 }
 
 #[test]
-fn a_stopped_jobs_worker_keeps_the_slot_when_the_wrapper_is_killed_next() {
+fn a_stopped_jobs_worker_keeps_the_permit_when_the_wrapper_is_killed_next() {
     let site = Site::new();
     let mut command = site.admit("run g -j1 -- bash -c");
     command
@@ -143,8 +143,8 @@ crate::support::in_each_scope!(
     a_job_that_reloads_on_sighup_keeps_its_workers,
     a_nested_job_is_told_once,
     a_second_ctrl_c_ends_a_worker_that_ignores_the_first,
-    the_slot_is_kept_until_the_workers_of_a_stopped_job_are_gone,
-    a_daemon_of_a_stopped_job_is_left_alone_and_keeps_no_slot,
+    the_permit_is_kept_until_the_workers_of_a_stopped_job_are_gone,
+    a_daemon_of_a_stopped_job_is_left_alone_and_keeps_no_permit,
     a_stop_spares_the_jobs_cleanup_and_the_children_of_the_shell_that_became_the_wrapper,
-    ctrl_c_keeps_the_slot_for_a_worker_that_outlives_the_job
+    ctrl_c_keeps_the_permit_for_a_worker_that_outlives_the_job
 );

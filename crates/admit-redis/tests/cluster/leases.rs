@@ -13,7 +13,7 @@ fn delay_replies(proxy: &Proxy, by: std::time::Duration) {
 }
 
 #[test]
-fn a_grant_whose_reply_is_lost_takes_one_slot_and_one_release_frees_it() {
+fn a_grant_whose_reply_is_lost_takes_one_permit_and_one_release_frees_it() {
     for verdict in [Verdict::Cut, Verdict::Drop] {
         let server = Server::start();
         let proxy = Proxy::new(&server);

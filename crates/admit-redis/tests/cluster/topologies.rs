@@ -157,7 +157,7 @@ fn a_primary_that_sentinel_has_replaced_is_left_although_it_still_answers() {
 }
 
 #[test]
-fn a_refusal_needs_no_replica_and_is_counted_once_but_a_place_in_line_needs_one() {
+fn a_refusal_needs_no_replica_and_is_counted_once_but_a_place_in_the_queue_needs_one() {
     let server = Server::start();
     let gate = builder(0, LONG).replicas(1).connect(server.url()).blocking().unwrap();
     assert_eq!(reason(gate.try_acquire().blocking()), admit_redis::Reason::Full);

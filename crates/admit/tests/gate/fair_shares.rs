@@ -51,7 +51,7 @@ async fn quiet_tenants_get_what_they_offer_and_the_noisy_one_gets_the_rest() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn busy_tenants_hold_equal_numbers_of_slots_whatever_their_jobs_lengths() {
+async fn busy_tenants_hold_equal_numbers_of_permits_whatever_their_jobs_lengths() {
     let tenants = [(400.0, 20), (60.0, 200), (20.0, 1000)];
     for (served, (_, ms)) in simulate(12, &tenants).await.into_iter().zip(tenants) {
         let slots = served * ms as f64 / 1000.0;

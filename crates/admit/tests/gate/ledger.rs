@@ -21,7 +21,7 @@ fn full(limit: usize) -> (Gate, Ledger<usize, &'static str>) {
 }
 
 #[test]
-fn no_slot_is_free_at_any_instant_of_a_change_of_phase() {
+fn no_permit_is_free_at_any_instant_of_a_change_of_phase() {
     let (gate, ledger) = full(3);
     thread::scope(|scope| {
         let mover = scope.spawn(|| {
@@ -38,7 +38,7 @@ fn no_slot_is_free_at_any_instant_of_a_change_of_phase() {
 }
 
 #[test]
-fn a_result_that_is_delivered_twice_frees_one_slot() {
+fn a_result_that_is_delivered_twice_frees_one_permit() {
     let (gate, ledger) = full(3);
     let freed = thread::scope(|s| {
         [(); 2].map(|()| s.spawn(|| ledger.release(&1))).map(|t| t.join().unwrap())
@@ -63,7 +63,7 @@ fn five_parked_changes_under_a_limit_of_three_keep_new_work_out_until_three_sett
 }
 
 #[test]
-fn a_change_that_is_parked_before_the_evidence_shows_it_keeps_its_slot() {
+fn a_change_that_is_parked_before_the_evidence_shows_it_keeps_its_permit() {
     let (_gate, ledger) = full(1);
     let pass = |evidence| ledger.reconcile(evidence, "review").released;
     ledger.park(&0, "review");
@@ -74,7 +74,7 @@ fn a_change_that_is_parked_before_the_evidence_shows_it_keeps_its_slot() {
 }
 
 #[test]
-fn a_supervisor_gets_back_the_slot_of_a_task_that_panicked() {
+fn a_supervisor_gets_back_the_permit_of_a_task_that_panicked() {
     let (gate, ledger) = full(0);
     gate.set_limit(1);
     let ticket = ledger.occupy(7, "build", gate.try_acquire().unwrap()).unwrap();

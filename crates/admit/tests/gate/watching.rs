@@ -39,7 +39,7 @@ fn a_drain_that_times_out_lists_the_holders() {
 }
 
 #[test]
-fn a_ledgers_slots_are_holders_too() {
+fn a_ledgers_permits_are_holders_too() {
     let gate = Gate::builder(3).track_holders().build().unwrap();
     let ledger = Ledger::new(&gate);
     ledger.occupy(0, (), gate.try_acquire().unwrap()).unwrap();
