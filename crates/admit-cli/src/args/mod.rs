@@ -136,7 +136,7 @@ pub(crate) enum Action {
         #[arg(long, value_name = "K")]
         key: Option<String>,
     },
-    /// Close a gate to new jobs, and wait for the running ones to finish
+    /// Close a gate until `admit open`, refuse its waiting jobs, and wait for the running ones
     Drain {
         /// The name of the gate
         name: String,
@@ -156,7 +156,7 @@ pub(crate) enum Action {
         /// The job's ticket number, which `admit status` shows
         #[arg(value_parser = ticket, allow_negative_numbers = true)]
         ticket: u64,
-        /// On a host, remove a running job too; it keeps running, but no longer counts
+        /// On a host, remove a running job too; it keeps running, and the next job gets its units
         #[arg(long)]
         force: bool,
     },

@@ -2,7 +2,10 @@
 
 use std::io::{Write, stdout};
 
-use admit::scope::{Change, KeyChange, KeyRule, printable};
+use admit::{
+    UNLIMITED,
+    scope::{Change, KeyChange, KeyRule, printable},
+};
 
 use crate::{
     args::{KeyOptions, scope::Scope, sizes::Scale},
@@ -33,10 +36,11 @@ pub(crate) fn key(
     let settings = ask(gate.settings())?;
     let rule = settings.keys.get(&key).copied().unwrap_or(default);
     let show = |cap: usize| Scale::for_limit(settings.limit).show(cap);
-    let cap = rule.limit.map_or_else(
-        || format!("the gate's cap of {}", show(settings.per_key)),
-        |cap| format!("a cap of {}", show(cap)),
-    );
+    let cap = match (rule.limit, settings.per_key) {
+        (Some(UNLIMITED), _) | (None, UNLIMITED) => "no cap".into(),
+        (Some(cap), _) => format!("a cap of {}", show(cap)),
+        (None, cap) => format!("the gate's cap of {}", show(cap)),
+    };
     let mut text =
         format!("{name}: the key \"{}\" has {cap} and a share of {}", printable(&key), rule.share);
     if rule.paused_until.is_paused(0) {

@@ -80,11 +80,11 @@ fn zero_rate(
     rates.into_iter().zip(amounts.0).find(stops).map(|(rate, _)| rate)
 }
 
-pub(crate) fn closed(scope: &Scope, name: &str) -> String {
+fn closed(scope: &Scope, name: &str) -> String {
     format!("the gate is closed; {} opens it", scope.hint(format_args!("open {name}")))
 }
 
-pub(crate) fn limit_is_zero(scope: &Scope, name: &str) -> String {
+fn limit_is_zero(scope: &Scope, name: &str) -> String {
     format!("the limit is 0; {} raises it", scope.hint(format_args!("limit {name} N")))
 }
 
@@ -192,4 +192,16 @@ fn why_free_units_do_not_help(Status { stats, .. }: &Status, weight: usize) -> O
         return Some(format!("it needs {} units, and {usage}", scale.show(weight)));
     }
     (stats.waiting > 0).then(|| format!("{usage}, but other jobs are ahead of it"))
+}
+
+/// What still keeps jobs out after `open` or `resume`, as the end of a sentence.
+pub(crate) fn but_still(scope: &Scope, name: &str, status: &Status, with_keys: bool) -> String {
+    let paused_key = || status.key_settings.iter().find_map(Paused::of_key).filter(|_| with_keys);
+    let obstacle = match Paused::gate(status).or_else(paused_key) {
+        _ if status.closed => closed(scope, name),
+        _ if status.stats.limit == 0 => limit_is_zero(scope, name),
+        Some(paused) => paused.with_remedy(scope, name),
+        None => return String::new(),
+    };
+    format!(", but {obstacle}")
 }

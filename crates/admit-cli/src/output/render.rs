@@ -141,7 +141,7 @@ fn show_key(key: &str) -> String {
 }
 
 fn row(state: &str, entry: &Entry, scale: Scale) -> [String; 10] {
-    let pid = entry.pid.map_or("?".into(), |pid| pid.to_string());
+    let pid = entry.job_pid.or(entry.pid).map_or("?".into(), |pid| pid.to_string());
     [
         entry.ticket.to_string(),
         state.into(),

@@ -138,7 +138,10 @@ fn explain(scope: &Scope, name: &str, all: &[Unapplied]) -> String {
     let text = Vec::from_iter(all.iter().map(|one| format!("the {one}"))).join("; ");
     match all.iter().any(|one| one.cause == Cause::Overridden) {
         true => {
-            format!("{text}; {} ends that", scope.hint(format_args!("limit {name} --reset")))
+            format!(
+                "{text}; the operator can end that with {}",
+                scope.hint(format_args!("limit {name} --reset"))
+            )
         }
         false => text,
     }

@@ -68,6 +68,8 @@ fn a_job_keeps_its_permit_when_its_wrapper_is_killed_even_with_its_descriptors_c
         wrapper.kill_wrapper();
         site.expect(75, "run g --timeout 50ms -- true");
         assert_eq!(site.status()["waiting"], 1);
+        assert_eq!(site.status()["holders"][0]["job_pid"], job.as_raw());
+        assert!(site.expect(0, "status g").contains(&format!(" {job} ")));
         nix::sys::signal::kill(job, Signal::SIGKILL).unwrap();
         assert!(within(PROMPTLY, || next.try_wait().unwrap().is_some()));
     }

@@ -51,6 +51,7 @@ fn the_pause_that_ends_later_stands(site: &Site) {
     site.expect(0, "limit g 1");
     site.expect(0, "pause g --for 10m30s");
     Terminal::run(site, site.admit("pause g --for 1")).read_until("paused for another 10m");
+    Terminal::run(site, site.admit("open g")).read_until("is open, but the gate is paused");
     let left = site.status()["paused_for_seconds"].as_f64().unwrap();
     assert!((600.0..=630.0).contains(&left), "{left}");
     for wait in ["--no-wait", "--timeout 0.05"] {

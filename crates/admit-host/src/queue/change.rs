@@ -87,7 +87,8 @@ impl Transaction<'_> {
             let pid = Note::read(self.dir(), &ticket).and_then(|note| note.pid_to_stop());
             let stop = pid.map_or("its process".into(), |pid| format!("it with `kill {pid}`"));
             let message = format!(
-                "ticket {number} of {:?} still runs, and would go on uncounted; stop {stop}",
+                "ticket {number} of {:?} still runs, and the next job would start beside it; \
+                 stop {stop}",
                 self.gate.name
             );
             return Err(Failure::new(FailureKind::InUse, message));

@@ -202,6 +202,9 @@ fn add_details(
         User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name)
     };
     (entry.pid, entry.label) = (note.pid(), note.label().map(String::from));
+    if ticket.held {
+        entry.job_pid = note.pid_to_stop().filter(|&pid| entry.pid != Some(pid));
+    }
     entry.parent = note.parent();
     entry.user = note.user().map(|id| users.entry(id).or_insert_with_key(name).clone());
     // A wake-up changes a waiter's pipe, and a job changes a holder's note.

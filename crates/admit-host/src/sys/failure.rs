@@ -24,6 +24,10 @@ pub(crate) fn io_failure(action: &str, path: &Path, error: impl Into<io::Error>)
         Some(Errno::MFILE | Errno::NFILE) => {
             "raise the limit on open files, as with `ulimit -n`".into()
         }
+        // Another directory would have other gates, and so another limit.
+        _ if error.kind() == ErrorKind::PermissionDenied => {
+            format!("join the directory's group, or have its owner {remedy}")
+        }
         _ => format!("{remedy}, or choose another directory with ADMIT_DIR"),
     };
     let message = format!("cannot {action} {path:?}: {error}; {remedy}");

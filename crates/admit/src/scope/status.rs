@@ -86,6 +86,9 @@ pub struct Entry {
     pub label: Option<String>,
     /// The process that asked, as that process knows itself.
     pub pid: Option<u32>,
+    /// On a host, the job that keeps the permit now that the process that asked has died.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub job_pid: Option<u32>,
     /// That process's host, on a cluster gate.
     pub host: Option<String>,
     /// That process's user, on a host gate. It is a number if the user has no name.
@@ -205,7 +208,7 @@ impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ticket {}", self.ticket)?;
         self.label.iter().try_for_each(|label| write!(f, " ({label})"))?;
-        self.pid.iter().try_for_each(|pid| write!(f, ", pid {pid}"))?;
+        self.job_pid.or(self.pid).iter().try_for_each(|pid| write!(f, ", pid {pid}"))?;
         self.host.iter().try_for_each(|host| write!(f, " on {host}"))?;
         write!(f, ", weight {}, for {:.1?}", self.weight, self.age)
     }
