@@ -9,8 +9,8 @@ mod pages {
     mod scopes {}
     #[doc = include_str!("../../adaptive.md")]
     mod adaptive {}
-    #[doc = include_str!("../../machine.md")]
-    mod machine {}
+    #[doc = include_str!("../../operations.md")]
+    mod operations {}
     #[doc = include_str!("../../vendor.md")]
     mod vendor {}
 }

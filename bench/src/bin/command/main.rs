@@ -60,7 +60,7 @@ fn run_true(tool: &str, dir: &Path) -> f64 {
     })
 }
 
-/// Takes the slot until a file `go` appears.
+/// Takes the permit until a file `go` appears.
 fn block(tool: &str, dir: &Path) -> Child {
     let _ = fs::remove_file(dir.join("go"));
     let script = "echo held; until [ -e go ]; do sleep 0.05; done";

@@ -47,7 +47,7 @@ fn row(name: &str, keys: u64, busy: bool) -> Row<'static> {
         })
 }
 
-/// One slot and a waiter for each key. A step is a release, a grant, its collection and a new wait.
+/// One permit and a waiter for each key. A step is a release, a grant, its collection and a new wait.
 fn grant(keys: u64) -> f64 {
     let gate = gate(0, UNLIMITED);
     let cx = &mut Context::from_waker(Waker::noop());

@@ -24,6 +24,7 @@ in_each_scope!(
     a_cron_job_is_skipped_in_silence_or_run_late,
     a_cron_job_that_cannot_run_until_a_person_acts_is_reported,
     jobs_get_different_gpus,
+    an_operator_caps_a_user_and_takes_a_gpu_out,
     five_jobs_fit_the_budget_of_memory,
     two_runs_of_xargs_share_the_limit,
     a_time_limit_on_the_run_ends_the_job,
@@ -148,6 +149,15 @@ fn a_job_with_the_variable_of_a_server_uses_a_cluster_gate() {
     let script = script.replace("redis://:PASSWORD@cache:6379", &format!("'{}'", server.url()));
     let text = expect(0, &mut shell(&site, &script));
     assert!(text.contains("1 of 20 in use") && text.contains("redis://"), "{text}");
+}
+
+fn an_operator_caps_a_user_and_takes_a_gpu_out(site: &Site) {
+    program(site, "train", "true");
+    expect(0, &mut shell(site, recipe("Give each job its own GPUs")));
+    expect(0, &mut shell(site, recipe("Look after the GPUs")));
+    site.expect(75, "run gpus --key alice --weight 3 -- true");
+    let slots = site.expect(0, "run gpus --weight 3 -- printenv CUDA_VISIBLE_DEVICES");
+    assert_eq!((&*slots, &status(site, "gpus")["limit"]), ("0,1,2\n", &json!(3)));
 }
 
 fn five_jobs_fit_the_budget_of_memory(site: &Site) {

@@ -29,8 +29,8 @@ async fn tenant(gate: Gate<u64>, key: u64, per_second: f64, job: Duration) -> f6
 }
 
 /// What each tenant, given as arrivals a second and a job's milliseconds, is served a second.
-async fn simulate(slots: usize, tenants: &[(f64, u64)]) -> Vec<f64> {
-    let gate = Gate::builder(slots).per_key(UNLIMITED).build().unwrap();
+async fn simulate(permits: usize, tenants: &[(f64, u64)]) -> Vec<f64> {
+    let gate = Gate::builder(permits).per_key(UNLIMITED).build().unwrap();
     let run = |(key, &(rate, ms))| {
         tokio::spawn(tenant(gate.clone(), key, rate, Duration::from_millis(ms)))
     };
@@ -54,7 +54,7 @@ async fn quiet_tenants_get_what_they_offer_and_the_noisy_one_gets_the_rest() {
 async fn busy_tenants_hold_equal_numbers_of_permits_whatever_their_jobs_lengths() {
     let tenants = [(400.0, 20), (60.0, 200), (20.0, 1000)];
     for (served, (_, ms)) in simulate(12, &tenants).await.into_iter().zip(tenants) {
-        let slots = served * ms as f64 / 1000.0;
-        assert!((slots - 4.0).abs() < 0.2, "jobs of {ms} ms held {slots} slots");
+        let permits = served * ms as f64 / 1000.0;
+        assert!((permits - 4.0).abs() < 0.2, "jobs of {ms} ms held {permits} permits");
     }
 }

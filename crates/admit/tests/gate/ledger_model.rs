@@ -1,4 +1,4 @@
-//! Random operations on a ledger and on a model that keeps each slot's history.
+//! Random operations on a ledger and on a model that keeps each permit's history.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,9 +28,9 @@ enum Event {
 }
 
 /// The step that admitted it, its weight, the step that is its phase, and what has happened since.
-struct Slot(usize, usize, usize, Vec<Event>);
+struct Held(usize, usize, usize, Vec<Event>);
 
-impl Slot {
+impl Held {
     /// What has happened since it was last assigned, split where it was first parked.
     fn parked(&self) -> Option<(&[Event], &[Event])> {
         let recent = self.3.rsplit(|&event| event == Event::Assigned).next()?;
@@ -64,57 +64,59 @@ fn op() -> impl Strategy<Value = Op> {
 fn run(ops: Vec<Op>) {
     let gate = Gate::new(6);
     let ledger = Ledger::new(&gate);
-    let (mut slots, mut tickets, mut strays) = (BTreeMap::<u8, Slot>::new(), Vec::new(), 0);
-    let in_use = |slots: &BTreeMap<u8, Slot>| slots.values().map(|slot| slot.1).sum::<usize>();
+    let (mut permits, mut tickets, mut strays) = (BTreeMap::<u8, Held>::new(), Vec::new(), 0);
+    let in_use =
+        |permits: &BTreeMap<u8, Held>| permits.values().map(|permit| permit.1).sum::<usize>();
     for (step, op) in ops.into_iter().enumerate() {
         match op {
             Op::Occupy(id, weight) => {
                 let Ok(permit) = gate.acquire().weight(weight).now() else { continue };
                 let ticket = ledger.occupy(id, step, permit);
-                assert_eq!(ticket.is_ok(), !slots.contains_key(&id));
+                assert_eq!(ticket.is_ok(), !permits.contains_key(&id));
                 tickets.extend(ticket.map(|ticket| (ticket, step)));
-                slots.entry(id).or_insert(Slot(step, weight, step, Vec::new()));
+                permits.entry(id).or_insert(Held(step, weight, step, Vec::new()));
             }
             Op::Assign(id) | Op::Park(id) => {
                 let (found, event) = match op {
                     Op::Park(_) => (ledger.park(&id, step), Event::Parked),
                     _ => (ledger.assign(&id, step), Event::Assigned),
                 };
-                assert_eq!(found, slots.contains_key(&id));
-                slots
+                assert_eq!(found, permits.contains_key(&id));
+                permits
                     .entry(id)
-                    .and_modify(|slot| slot.2 = step)
-                    .and_modify(|slot| slot.3.push(event));
+                    .and_modify(|permit| permit.2 = step)
+                    .and_modify(|permit| permit.3.push(event));
             }
             Op::Release(id) => {
-                let freed = slots.remove(&id).is_some();
+                let freed = permits.remove(&id).is_some();
                 assert_eq!(ledger.release(&id), freed);
                 strays += u64::from(!freed);
             }
             Op::ReleaseTicket(n) => {
                 let Some((ticket, born)) = tickets.get(n % tickets.len().max(1)) else { continue };
-                let freed = slots.get(ticket.id()).is_some_and(|slot| slot.0 == *born);
-                slots.retain(|id, _| !freed || id != ticket.id());
+                let freed = permits.get(ticket.id()).is_some_and(|permit| permit.0 == *born);
+                permits.retain(|id, _| !freed || id != ticket.id());
                 assert_eq!(ledger.release_ticket(ticket), freed);
                 strays += u64::from(!freed);
             }
             Op::Reconcile { waiting, active, settled } => {
                 let absent = |id| !waiting.contains(id) && !active.contains(id);
-                let released = slots
+                let released = permits
                     .iter()
                     .filter(|(id, s)| s.is_released_by(settled.contains(id), absent(id)));
                 let released: Vec<u8> = released.map(|(&id, _)| id).collect();
-                slots.retain(|id, _| !released.contains(id));
+                permits.retain(|id, _| !released.contains(id));
                 let (mut adopted, mut over_limit) = (Vec::new(), Vec::new());
                 for &id in waiting.difference(&settled).filter(|_| !gate.is_closed()) {
-                    if slots.entry(id).or_insert(Slot(step, 1, step, vec![Event::Parked])).0 == step
+                    if permits.entry(id).or_insert(Held(step, 1, step, vec![Event::Parked])).0
+                        == step
                     {
                         adopted.push(id);
-                        over_limit.extend((in_use(&slots) > gate.limit()).then_some(id));
+                        over_limit.extend((in_use(&permits) > gate.limit()).then_some(id));
                     }
                 }
-                for (id, slot) in &mut slots {
-                    slot.3.push(Event::Pass { waiting: waiting.contains(id) });
+                for (id, permit) in &mut permits {
+                    permit.3.push(Event::Pass { waiting: waiting.contains(id) });
                 }
                 let evidence = Evidence::new().waiting(waiting).active(active).settled(settled);
                 let report = ledger.reconcile(evidence, step);
@@ -124,12 +126,16 @@ fn run(ops: Vec<Op>) {
                 );
             }
             Op::SetLimit(limit) => assert_eq!(gate.set_limit(limit), limit),
-            Op::Clear => assert_eq!(ledger.clear(), std::mem::take(&mut slots).len()),
+            Op::Clear => assert_eq!(ledger.clear(), std::mem::take(&mut permits).len()),
             Op::Close => gate.close(),
         }
         let real = ledger.entries().into_iter().map(|e| (e.id, e.phase, e.parked));
-        assert!(real.eq(slots.iter().map(|(&id, slot)| (id, slot.2, slot.parked().is_some()))));
-        assert_eq!((gate.stats().in_use, ledger.stray_releases()), (in_use(&slots), strays));
+        assert!(real.eq(permits.iter().map(|(&id, permit)| (
+            id,
+            permit.2,
+            permit.parked().is_some()
+        ))));
+        assert_eq!((gate.stats().in_use, ledger.stray_releases()), (in_use(&permits), strays));
     }
 }
 

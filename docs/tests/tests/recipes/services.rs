@@ -1,10 +1,10 @@
 use admit::{AnyGate, AnyPermit};
 
-/// Takes permits until the gate refuses.
-async fn fill(gate: &AnyGate) -> Vec<AnyPermit> {
+/// Takes permits until the gate refuses, for the tenants in turn.
+async fn fill(gate: &AnyGate, tenants: usize) -> Vec<AnyPermit> {
     let mut permits = Vec::new();
     loop {
-        match gate.acquire().no_wait().await {
+        match gate.acquire_for((permits.len() % tenants).to_string()).no_wait().await {
             Ok(permit) => permits.push(permit),
             Err(admit::scope::Error::Refused(_)) => return permits,
             Err(error) => panic!("{error}"),
@@ -38,10 +38,12 @@ mod fleet {
         let server = Server::start();
         for (url, expected) in [(None, 200), (Some(server.url()), 503)] {
             let replica = || vendor_gate(url.as_deref()).unwrap();
-            let held = fill(&replica()).await;
+            let held = fill(&replica(), 4).await;
             let request = Request::get("/sync").body(Body::empty()).unwrap();
             let response = app(replica()).oneshot(request).await.unwrap();
             assert_eq!((held.len(), response.status().as_u16()), (20, expected));
+            drop(held);
+            crate::until(async || fill(&replica(), 1).await.len() == 8).await;
         }
     }
 }
@@ -57,16 +59,18 @@ mod outage {
     async fn a_replica_starts_on_its_own_part_and_returns_to_redis() {
         let mut server = Server::start();
         server.kill();
-        let gate = vendor_gate(&server.url(), 4).unwrap();
-        assert_eq!(fill(&gate).await.len(), 5);
+        let gate = vendor_gate(&server.url()).unwrap();
+        assert_eq!(fill(&gate, 4).await.len(), 5);
+        assert_eq!(fill(&gate, 1).await.len(), 2);
         server.restart();
         until(async || gate.acquire().await.unwrap().token().is_some()).await;
-        until(async || fill(&gate).await.len() == 20).await;
+        until(async || fill(&gate, 4).await.len() == 20).await;
     }
 }
 
 mod draining {
     use admit::{Reason, scope::Error};
+    use admit_redis::ClusterGate;
     use admit_testkit::Server;
     recipe!(drain_one_replica);
 
@@ -74,7 +78,7 @@ mod draining {
     async fn one_replica_drains_while_the_other_admits() {
         let server = Server::start();
         let connect =
-            || ClusterGate::builder("vendor").limit(2).connect_lazy(server.url()).unwrap();
+            || ClusterGate::builder("vendor").limit(2).connect_lazy(server.url()).unwrap().into();
         let ((leaving, replica), (staying, _)) = (gates(connect()), gates(connect()));
         let running = leaving.acquire().await.unwrap();
         let mut shutdown = std::pin::pin!(shut_down(&replica));
