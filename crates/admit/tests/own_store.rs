@@ -222,6 +222,23 @@ async fn the_request_that_finds_an_outage_falls_back_with_what_is_left_of_its_wa
 }
 
 #[tokio::test]
+async fn the_waiters_of_a_fallback_return_to_the_store_when_its_outage_ends() {
+    let (remote, local) = (Remote::new(2, Duration::ZERO), Gate::new(0));
+    let gate = AnyGate::from(remote.clone()).or_if_unavailable(local.clone());
+    remote.fail(true);
+    let (task, timed) = (queue(&gate), gate.clone());
+    let thread =
+        tokio::task::spawn_blocking(move || timed.acquire().timeout(20 * SECOND).blocking());
+    while local.stats().waiting < 2 {
+        sleep(SECOND / 100).await;
+    }
+    *remote.failure.lock().unwrap() = None;
+    let permit = tokio::time::timeout(20 * SECOND, task).await.unwrap().unwrap();
+    assert!(permit.token().is_some() && thread.await.unwrap().unwrap().token().is_some());
+    assert_eq!(local.stats().waiting, 0);
+}
+
+#[tokio::test]
 async fn a_store_in_an_outage_is_tried_once_a_second_until_its_gate_is_dropped() {
     let remote = Remote::new(1, Duration::ZERO);
     let gate = AnyGate::from(remote.clone()).or_if_unavailable(Gate::new(1));

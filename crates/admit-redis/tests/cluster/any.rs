@@ -107,3 +107,20 @@ fn a_builder_whose_settings_are_not_in_force_gets_a_warning() {
         "{text}"
     );
 }
+
+#[test]
+fn the_check_after_an_outage_lacks_no_cost_and_spends_none() {
+    let server = Server::start();
+    let proxy = Proxy::new(&server);
+    let cluster = builder(5, LONG).rate("tokens=9/h".parse().unwrap());
+    let cluster = cluster.response_timeout(SOON / 10).connect(proxy.url()).blocking().unwrap();
+    let gate = AnyGate::from(cluster.clone()).or_if_unavailable(Gate::new(1));
+    let token = |cost| gate.acquire().cost("tokens", cost).blocking().unwrap().token();
+    // Nothing reaches the server, so it is charged only for what comes afterwards.
+    proxy.all(Verdict::Drop);
+    assert_eq!(token(4), None);
+    proxy.all(Verdict::Pass);
+    until(|| token(0).is_some());
+    assert_eq!(cluster.stats().blocking().unwrap().refused(admit::Reason::CostMissing), 0);
+    assert_eq!(cluster.rates().blocking().unwrap()[0].used, Some(0));
+}

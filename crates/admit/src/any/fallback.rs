@@ -2,19 +2,26 @@
 
 use std::{
     fmt,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    future::poll_fn,
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::Poll,
     thread,
     time::Duration,
 };
 
 use super::{
+    Answer,
     ask::{Ask, Part},
     permit::Parts,
+    routed::Routed,
 };
-use crate::scope::{Error, Terms};
+use crate::{
+    Gate,
+    rate::Costs,
+    scope::{Error, Terms},
+    util::sync::{Mutex, lock},
+};
 
 /// How long to wait between attempts to reach a gate that is in an outage.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,13 +33,14 @@ pub(super) struct Fallback<G> {
 
 struct Primary<G> {
     gate: G,
-    /// True for as long as an [`Outage`] exists. Relaxed throughout: it guards no other data.
-    is_down: AtomicBool,
+    /// Set for as long as an [`Outage`] exists. That gate admits nobody, and closing it wakes all
+    /// who wait for the outage to end.
+    outage: Mutex<Option<Gate>>,
 }
 
 impl<G: Part> Fallback<G> {
     pub(super) fn new(primary: G, fallback: G) -> Self {
-        Self { primary: Arc::new(Primary { gate: primary, is_down: false.into() }), fallback }
+        Self { primary: Arc::new(Primary { gate: primary, outage: Mutex::new(None) }), fallback }
     }
 
     pub(super) fn gates(&self) -> [&G; 2] {
@@ -42,23 +50,42 @@ impl<G: Part> Fallback<G> {
     /// The gate to which a request would go now.
     #[cfg(feature = "metrics")]
     pub(super) fn current(&self) -> &G {
-        if self.primary.is_down.load(Relaxed) { &self.fallback } else { &self.primary.gate }
+        if lock(&self.primary.outage).is_some() { &self.fallback } else { &self.primary.gate }
     }
 
     pub(super) async fn acquire(&self, mut ask: Ask) -> Result<Parts, Error> {
-        if !self.primary.is_down.load(Relaxed) {
-            let start = ask.clock().now();
-            match self.primary.gate.acquire(ask.clone()).await {
-                Err(error) if error.is_outage() => Outage::begin(&self.primary),
-                answer => return Ok(Parts::of([answer?]).tolerating_outages()),
+        loop {
+            let (start, mut outage) = (ask.clock().now(), lock(&self.primary.outage).clone());
+            if outage.is_none() {
+                outage = match self.primary.gate.acquire(ask.clone()).await {
+                    Err(error) if error.is_outage() => Outage::begin(&self.primary, &ask),
+                    answer => return Ok(Parts::of([answer?]).tolerating_outages()),
+                };
+                ask.spend_since(start);
             }
-            ask.spend_since(start);
+            let start = ask.clock().now();
+            match self.fall_back(ask.clone(), outage).await {
+                Some(answer) => return Ok(Parts::of([answer?])),
+                None => ask.spend_since(start),
+            }
         }
+    }
+
+    /// Returns `None` if the outage ends first. A queue that stayed here would go on being admitted
+    /// beside the primary's requests.
+    async fn fall_back(&self, ask: Ask, outage: Option<Gate>) -> Option<Answer> {
         #[cfg(feature = "metrics")]
         if let Some(meters) = &ask.meters {
             meters.count_fallback();
         }
-        Ok(Parts::of([self.fallback.acquire(ask).await?]))
+        let request = outage.map(|gate| Ask::new(Terms::default()).in_process(gate, ()));
+        let mut ended = request.map(|request| Routed::plain(request, ask.is_blocking, false));
+        let mut answer = self.fallback.acquire(ask);
+        poll_fn(|cx| match (Pin::new(&mut answer).poll(cx), &mut ended) {
+            (Poll::Pending, Some(ended)) => Pin::new(ended).poll(cx).map(|_closed| None),
+            (answer, _) => answer.map(Some),
+        })
+        .await
     }
 }
 
@@ -73,31 +100,37 @@ impl<G: Part> fmt::Debug for Fallback<G> {
 struct Outage<G: Part>(Weak<Primary<G>>);
 
 impl<G: Part> Outage<G> {
+    /// Returns the gate that is closed when the outage ends, unless nobody can watch for that.
+    ///
     /// The retries have a thread of their own, since a request that made one could wait for
     /// seconds.
-    fn begin(primary: &Arc<Primary<G>>) {
-        if primary.is_down.swap(true, Relaxed) {
-            return;
-        }
+    fn begin(primary: &Arc<Primary<G>>, ask: &Ask) -> Option<Gate> {
+        let gate = match &mut *lock(&primary.outage) {
+            Some(gate) => return Some(gate.clone()),
+            none => none.insert(Gate::new(0)).clone(),
+        };
         let outage = Self(Arc::downgrade(primary));
+        // Without these, a gate that has rates would refuse the retries for a missing cost.
+        let costs = Costs::from_iter(ask.terms.costs.iter().map(|(unit, _)| (unit, 0)));
         #[cfg(feature = "tokio")]
         let runtime = tokio::runtime::Handle::try_current().ok();
-        let _ = thread::Builder::new().name("admit-retry".into()).spawn(move || {
+        let retries = thread::Builder::new().name("admit-retry".into()).spawn(move || {
             // A store's futures may need the runtime in which its requests are made.
             #[cfg(feature = "tokio")]
             let _inside = runtime.as_ref().map(tokio::runtime::Handle::enter);
             thread::sleep(RETRY_INTERVAL);
-            while outage.goes_on() {
+            while outage.goes_on(costs.clone()) {
                 thread::sleep(RETRY_INTERVAL);
             }
         });
+        retries.is_ok().then_some(gate)
     }
 
     /// It asks for a permit, since a store that can be read may still be unable to admit.
-    fn goes_on(&self) -> bool {
+    fn goes_on(&self, costs: Costs) -> bool {
         self.0.upgrade().is_some_and(|primary| {
             let label = Some("a check after an outage".into());
-            let ask = Ask::new(Terms { label, no_wait: true, ..Terms::default() });
+            let ask = Ask::new(Terms { label, costs, no_wait: true, ..Terms::default() });
             primary.gate.acquire_blocking(ask).is_err_and(|error| error.is_outage())
         })
     }
@@ -105,8 +138,8 @@ impl<G: Part> Outage<G> {
 
 impl<G: Part> Drop for Outage<G> {
     fn drop(&mut self) {
-        if let Some(primary) = self.0.upgrade() {
-            primary.is_down.store(false, Relaxed);
+        if let Some(gate) = self.0.upgrade().and_then(|primary| lock(&primary.outage).take()) {
+            gate.close();
         }
     }
 }

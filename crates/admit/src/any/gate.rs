@@ -105,9 +105,9 @@ impl AnyGate {
     ///
     /// The request that finds the outage goes on to `fallback` with what is left of its wait. Later
     /// requests go there at once. Meanwhile a thread asks this gate for one unit about once a
-    /// second, and requests return to it as soon as it answers. That request counts against a rate
-    /// of admissions. A refusal, and a failure that needs a person, such as a wrong password, never
-    /// cause a fallback.
+    /// second, and requests return to it as soon as it answers, also those that wait for the
+    /// fallback. The thread's request counts against a rate of admissions. A refusal, and a failure
+    /// that needs a person, such as a wrong password, never cause a fallback.
     ///
     /// **The fleet can then pass its limit.** Each process admits up to its own fallback's limit,
     /// on top of the permits that this gate has given out. With 10 replicas, a limit of 20 and
