@@ -28,6 +28,7 @@ class RateUsage(NamedTuple):
     """The name of the cost, or `None` for admissions."""
     amount: int
     period_seconds: float
+    margin_seconds: float
     per_key: bool
     paced: bool
     used: int | None

@@ -216,7 +216,7 @@ pub(crate) struct Settings {
     #[arg(allow_hyphen_values = true)]
     key_rate: Vec<Given>,
     /// End the overrides, so that the values which jobs and programs last declared apply at once;
-    /// a pause stays
+    /// a pause stays, and so does a setting or a rate that nobody has declared
     #[arg(group = "setting", long)]
     reset: bool,
 }

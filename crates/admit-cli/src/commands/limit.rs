@@ -28,8 +28,10 @@ pub(super) fn limit(scope: &Scope, options: &Settings) -> Result {
     for warning in gate.warnings() {
         say(warning);
     }
-    if !change.fewer_rates.is_empty() {
-        mention_absent_rates(name, &ask(gate.rates())?, &change);
+    if !(change.fewer_rates.is_empty() && change.more_rates.is_empty()) {
+        let rates = ask(gate.rates())?;
+        mention_absent_rates(name, &rates, &change);
+        mention_lost_words(name, &rates, &change);
     }
     ask(gate.change(change.clone()))?;
     if let Some(old) = old {
@@ -57,6 +59,20 @@ fn mention_absent_rates(name: &str, rates: &[RateUsage], change: &Change) {
             let flag = if *per_key { "--key-rate" } else { "--rate" };
             let unit = unit.as_deref().unwrap_or("jobs");
             say(format_args!("{name} has no {flag} of {unit} to remove"));
+        }
+    }
+}
+
+/// Whoever only means to change an amount may not know that the rate has more to it.
+fn mention_lost_words(name: &str, rates: &[RateUsage], change: &Change) {
+    for old in rates.iter().map(RateUsage::rate) {
+        if let Some(new) = change.more_rates.iter().find(|new| new.replaces(&old))
+            && (old.is_paced() && !new.is_paced() || new.span() < old.span())
+        {
+            say(format_args!(
+                "{name}: the rate {new} replaces {old}; to keep its pacing or its margin, \
+                 repeat those words"
+            ));
         }
     }
 }

@@ -93,6 +93,14 @@ fn limit_replaces_and_removes_rates_by_unit_and_period(site: &Site) {
     has(site.expect(0, "limit g --rate t=none"), "no --rate of t to remove");
     site.expect(0, "limit g --rate none --key-rate t=none");
     assert_eq!(each_rate(site, "amount"), json!([]));
+
+    let limit = |rate| expect(0, site.admit("limit g --rate").arg(rate));
+    assert_eq!(limit("9/h paced"), "");
+    has(limit("9/h margin 40s"), "9/h margin 40s replaces 9/h paced; to keep");
+    has(site.expect(0, "status g"), "rate: 9/h margin 40s, 0 used");
+    assert_eq!(limit("8/h margin 50s"), "");
+    assert_eq!(each_rate(site, "margin_seconds"), json!([50.0]));
+    has(limit("7/h"), "7/h replaces 8/h margin 50s; to keep");
 }
 
 fn a_call_declares_all_its_rates_or_says_nothing_of_them(site: &Site) {

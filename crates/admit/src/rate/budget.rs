@@ -54,6 +54,10 @@ pub struct RateUsage {
     #[cfg_attr(feature = "serde", serde(rename = "period_seconds"))]
     #[cfg_attr(feature = "serde", serde(with = "crate::vocabulary::serde_forms::seconds"))]
     pub period: Duration,
+    /// For how much longer than the period a charge counts.
+    #[cfg_attr(feature = "serde", serde(rename = "margin_seconds"))]
+    #[cfg_attr(feature = "serde", serde(with = "crate::vocabulary::serde_forms::seconds"))]
+    pub margin: Duration,
     /// Whether each key has the amount to itself.
     pub per_key: bool,
     /// Whether admissions are spaced evenly.
@@ -63,11 +67,11 @@ pub struct RateUsage {
 }
 
 impl RateUsage {
-    /// The rate, with the default margin.
+    /// The rate itself.
     pub fn rate(&self) -> Rate {
         let (unit, rate) =
             (self.unit.as_deref().map(Box::from), Rate::new(self.amount, self.period));
-        Rate { unit, is_per_key: self.per_key, is_paced: self.paced, ..rate }
+        Rate { unit, is_per_key: self.per_key, is_paced: self.paced, ..rate }.margin(self.margin)
     }
 }
 
@@ -215,6 +219,7 @@ impl Budget {
             unit: rate.unit().map(String::from),
             amount: rate.amount,
             period: rate.period(),
+            margin: Duration::from_micros(rate.margin),
             per_key: rate.is_per_key,
             paced: rate.is_paced,
             used: (!rate.is_per_key).then(|| self.window(n).used(rate, now)),
