@@ -198,6 +198,7 @@ fn make_is_told_its_weight(site: &Site) {
 
 fn a_nested_job_holds_both_gates(site: &Site) {
     program(site, "train", "admit status");
+    site.expect(0, "limit gpus 2");
     let text = expect(0, &mut shell(site, recipe("Take permits of two gates")));
     assert!(text.contains("1 of 2 in use") && text.contains("8Gi of 64Gi in use"), "{text}");
 }
