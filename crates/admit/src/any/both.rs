@@ -1,7 +1,5 @@
 //! [`AnyGate::and`](crate::AnyGate::and).
 
-use std::{future::poll_fn, pin::Pin, task::Poll};
-
 use super::{
     AnyPermit,
     ask::{Ask, Part},
@@ -38,12 +36,7 @@ pub(super) async fn acquire<G: Part>(first: &G, second: &G, mut ask: Ask) -> Res
     let mut unused = Unused { permits: [None, None], costs: ask.terms.costs.clone() };
     let [second_permit, first_permit] = &mut unused.permits;
     let first = &*first_permit.insert(first);
-    let (mut lost, mut second) = (first.lost(), second.acquire(ask));
-    let second = poll_fn(|cx| match Pin::new(&mut second).poll(cx) {
-        Poll::Ready(answer) => Poll::Ready(Some(answer)),
-        Poll::Pending => Pin::new(&mut lost).poll(cx).map(|()| None),
-    });
-    match second.await {
+    match second.acquire(ask).unless(first.lost()).await {
         Some(Ok(second)) if !first.is_lost() => {
             Ok(Parts::of([second, first_permit.take().expect("it was put there above")]))
         }

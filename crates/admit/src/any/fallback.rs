@@ -2,10 +2,8 @@
 
 use std::{
     fmt,
-    future::poll_fn,
-    pin::Pin,
+    future::pending,
     sync::{Arc, Weak},
-    task::Poll,
     thread,
     time::Duration,
 };
@@ -55,8 +53,9 @@ impl<G: Part> Fallback<G> {
 
     pub(super) async fn acquire(&self, mut ask: Ask) -> Result<Parts, Error> {
         loop {
-            let (start, mut outage) = (ask.clock().now(), lock(&self.primary.outage).clone());
+            let mut outage = lock(&self.primary.outage).clone();
             if outage.is_none() {
+                let start = ask.clock().now();
                 outage = match self.primary.gate.acquire(ask.clone()).await {
                     Err(error) if error.is_outage() => Outage::begin(&self.primary, &ask),
                     answer => return Ok(Parts::of([answer?]).tolerating_outages()),
@@ -78,14 +77,13 @@ impl<G: Part> Fallback<G> {
         if let Some(meters) = &ask.meters {
             meters.count_fallback();
         }
-        let request = outage.map(|gate| Ask::new(Terms::default()).in_process(gate, ()));
-        let mut ended = request.map(|request| Routed::plain(request, ask.is_blocking, false));
-        let mut answer = self.fallback.acquire(ask);
-        poll_fn(|cx| match (Pin::new(&mut answer).poll(cx), &mut ended) {
-            (Poll::Pending, Some(ended)) => Pin::new(ended).poll(cx).map(|_closed| None),
-            (answer, _) => answer.map(Some),
-        })
-        .await
+        let is_blocking = ask.is_blocking;
+        let ended = async move {
+            let Some(gate) = outage else { return pending().await };
+            let request = Ask::new(Terms::default()).in_process(gate, ());
+            let _closed = Routed::plain(request, is_blocking, false).await;
+        };
+        self.fallback.acquire(ask).unless(ended).await
     }
 }
 

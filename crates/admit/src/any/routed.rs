@@ -1,7 +1,8 @@
 //! The future of a request whose gate has been found.
 
 use std::{
-    pin::Pin,
+    future::poll_fn,
+    pin::{Pin, pin},
     sync::{Mutex, PoisonError},
     task::{Context, Poll, ready},
 };
@@ -54,6 +55,16 @@ impl Routed {
 
     pub(super) fn boxed(future: impl Future<Output = Answer> + Send + 'static) -> Self {
         Self(State::Boxed(Mutex::new(Box::pin(future))))
+    }
+
+    /// Gives up, with `None`, if `stop` completes while there is no answer.
+    pub(super) async fn unless(mut self, stop: impl Future<Output = ()>) -> Option<Answer> {
+        let mut stop = pin!(stop);
+        poll_fn(|cx| match Pin::new(&mut self).poll(cx) {
+            Poll::Ready(answer) => Poll::Ready(Some(answer)),
+            Poll::Pending => stop.as_mut().poll(cx).map(|()| None),
+        })
+        .await
     }
 }
 
