@@ -13,7 +13,9 @@ use nix::{
 
 use crate::{
     faults::PROMPTLY,
-    support::{ADMIT, Process, Site, expect, in_own_mounts, is_root, start, until, within},
+    support::{
+        ADMIT, CLOSE_ALL, Process, Site, expect, in_own_mounts, is_root, start, until, within,
+    },
 };
 
 fn as_first_process(site: &Site, script: &str) -> Process {
@@ -113,7 +115,7 @@ fn a_job_runs_and_keeps_its_permit_where_proc_has_no_boot_id() {
 fn a_waiter_whose_sandbox_refuses_pidfd_open_sees_a_job_end() {
     let site = Site::new();
     let mut command = site.admit("run g -j1 -- bash -c");
-    command.arg(r#"for fd in {3..20}; do eval "exec $fd>&-"; done; echo; exec cat"#);
+    command.arg(format!("{CLOSE_ALL}; echo; exec cat"));
     let mut holder = start(command);
     holder.line();
     holder.kill_wrapper();

@@ -13,8 +13,8 @@ use nix::{
 };
 
 use crate::support::{
-    ADMIT, Process, Site, expect, in_each_scope, in_own_mounts, is_root, is_running, start, until,
-    wall_clock,
+    ADMIT, CLOSE_ALL, Process, Site, expect, in_each_scope, in_own_mounts, is_root, is_running,
+    start, until, wall_clock,
 };
 
 in_each_scope!(
@@ -22,32 +22,12 @@ in_each_scope!(
     a_gate_that_is_removed_forgets_what_was_spent
 );
 
-/// A line of bash that closes the descriptors which a job inherits.
-const CLOSE_ALL: &str = r#"for fd in {3..20}; do eval "exec $fd>&-"; done"#;
-
 /// Starts a job that closes its inherited descriptors, and ends when its input closes.
 fn start_without_descriptors(mut wrapper: Command) -> (Process, Pid) {
     wrapper.args(["bash", "-c", &format!("{CLOSE_ALL}; echo $$; exec cat")]);
     let mut wrapper = start(wrapper);
-    let job = pid_from(&mut wrapper);
+    let job = wrapper.read_pid();
     (wrapper, job)
-}
-
-fn pid_from(process: &mut Process) -> Pid {
-    Pid::from_raw(process.line().parse().unwrap())
-}
-
-/// The guard is the only child of a wrapper on a cluster gate.
-fn guard_of(wrapper: &Process) -> Pid {
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", wrapper.id()));
-    Pid::from_raw(children.unwrap().trim().parse().unwrap())
-}
-
-/// The wrapper is stopped first, so that neither can act on the other's death.
-fn kill_wrapper_and_guard(wrapper: &mut Process) {
-    wrapper.stop();
-    kill(guard_of(wrapper), Signal::SIGKILL).unwrap();
-    wrapper.kill_wrapper();
 }
 
 fn a_job_with_no_key_is_bound_by_no_cap_and_no_rate_for_each_key(site: &Site) {
@@ -182,8 +162,8 @@ fn a_job_that_is_frozen_past_its_lease_is_ended_only_after_it_resumes() {
     let mut command = site.script("g -j1 --lease 1", "echo $$; exec cat");
     command.process_group(0);
     let mut wrapper = start(command);
-    let job = pid_from(&mut wrapper);
-    let frozen = [guard_of(&wrapper), job];
+    let job = wrapper.read_pid();
+    let frozen = [wrapper.guard(), job];
     wrapper.stop();
     for pid in frozen {
         kill(pid, Signal::SIGSTOP).unwrap();
@@ -205,8 +185,8 @@ fn the_child_of_a_job_runs_on_when_the_wrapper_and_the_guard_are_killed_together
     let site = Site::on(server.url());
     let mut wrapper =
         start(site.script("g -j1 --lease 1", "echo $$; sh -c 'echo $$; exec cat'; :"));
-    let (job, child) = (pid_from(&mut wrapper), pid_from(&mut wrapper));
-    kill_wrapper_and_guard(&mut wrapper);
+    let (job, child) = (wrapper.read_pid(), wrapper.read_pid());
+    wrapper.kill_wrapper_and_guard();
     site.expect(0, "run g --timeout 20 -- true");
     assert!(!is_running(job) && is_running(child));
 }
@@ -221,7 +201,7 @@ fn a_job_with_another_user_and_no_descriptors_dies_with_its_wrapper_and_guard() 
     let site = Site::on(server.url());
     let command = site.admit("run g -j1 --lease 1 -- setpriv --reuid 65001");
     let (mut wrapper, job) = start_without_descriptors(command);
-    kill_wrapper_and_guard(&mut wrapper);
+    wrapper.kill_wrapper_and_guard();
     site.expect(0, "run g --timeout 20 -- true");
     assert!(!is_running(job));
 }
@@ -242,7 +222,7 @@ fn only_a_guard_that_runs_as_root_ends_a_job_that_has_changed_its_user() {
         command.args("./admit run g -j1 --lease 1 -- setpriv --reuid 65001 sh -c".split(' '));
         command.arg("echo $$; exec cat");
         let mut wrapper = start(command);
-        let job = pid_from(&mut wrapper);
+        let job = wrapper.read_pid();
         wrapper.kill_wrapper();
         site.expect(0, "run g --timeout 20 -- true");
         assert_eq!(is_running(job), user != "0");

@@ -63,7 +63,7 @@ fn a_job_keeps_its_permit_when_its_wrapper_is_killed_even_with_its_descriptors_c
         let mut command = site.admit("run g -j1 -- bash -c");
         command.arg(format!("{prelude} echo $$; exec cat"));
         let mut wrapper = start(command);
-        let job = nix::unistd::Pid::from_raw(wrapper.line().parse().unwrap());
+        let job = wrapper.read_pid();
         let mut next = site.queue("g", "true");
         wrapper.kill_wrapper();
         site.expect(75, "run g --timeout 50ms -- true");
@@ -79,7 +79,7 @@ fn a_job_keeps_its_permit_when_its_wrapper_is_killed_even_with_its_descriptors_c
 fn a_daemon_that_a_job_leaves_behind_keeps_no_permit() {
     let site = Site::new();
     let mut wrapper = start(site.script("g -j1", "sleep 60 >/dev/null & echo $!; read line"));
-    let daemon = nix::unistd::Pid::from_raw(wrapper.line().parse().unwrap());
+    let daemon = wrapper.read_pid();
     let mut next = site.queue("g", "true");
     wrapper.finish();
     assert!(within(PROMPTLY, || next.try_wait().unwrap().is_some()) && is_running(daemon));

@@ -170,10 +170,9 @@ fn a_job_that_has_changed_its_user_dies_with_its_wrapper_and_guard() {
     }
     let server = Server::start();
     let site = Site::on(server.url());
-    let (wrapper, job) = site.hold("g -j1 -- setpriv --reuid 65001 --regid 65001 --clear-groups");
-    wrapper.stop();
-    kill(parent_of(job), Signal::SIGKILL).unwrap();
-    wrapper.signal(Signal::SIGKILL);
+    let (mut wrapper, job) =
+        site.hold("g -j1 -- setpriv --reuid 65001 --regid 65001 --clear-groups");
+    wrapper.kill_wrapper_and_guard();
     until(|| !is_running(job));
 }
 

@@ -2,12 +2,9 @@
 
 use std::{fs, io::Write, os::unix::process::ExitStatusExt};
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, kill};
 
-use crate::support::{Site, Terminal, is_running, start, until};
+use crate::support::{CLOSE_ALL, Site, Terminal, is_running, start, until};
 
 /// Prints its PID, and then `told` for a signal. It ends only once the file `go` exists.
 const WORKER: &str = r#"perl -e '$| = 1; $SIG{$_} = sub { print "told\n" } for qw(TERM INT USR1); print "$$\n";
@@ -42,7 +39,7 @@ fn the_permit_is_kept_until_the_workers_of_a_stopped_job_are_gone(site: &Site) {
 fn a_daemon_of_a_stopped_job_is_left_alone_and_keeps_no_permit(site: &Site) {
     let mut wrapper =
         start(site.script("g -j1", "setsid sh -c 'echo $$; exec sleep 60' & exec sleep 60"));
-    let daemon = Pid::from_raw(wrapper.line().parse().unwrap());
+    let daemon = wrapper.read_pid();
     wrapper.signal(Signal::SIGTERM);
     assert_eq!(wrapper.wait().unwrap().signal(), Some(15));
     site.expect(0, "run g --no-wait -- true");
@@ -57,7 +54,7 @@ fn a_stop_spares_the_jobs_cleanup_and_the_children_of_the_shell_that_became_the_
     let mut command = site.command("sh");
     command.args(["-c", "sleep 60 >&- & echo $!; exec $ADMIT run g -j1 -- sh -c \"$0\"", job]);
     let mut wrapper = start(command);
-    let (bystander, _) = (Pid::from_raw(wrapper.line().parse().unwrap()), wrapper.line());
+    let (bystander, _) = (wrapper.read_pid(), wrapper.line());
     wrapper.signal(Signal::SIGTERM);
     assert_eq!(wrapper.line(), "tidy");
     wrapper.finish();
@@ -125,8 +122,7 @@ fn a_second_ctrl_c_ends_a_worker_that_ignores_the_first(site: &Site) {
 fn a_stopped_jobs_worker_keeps_the_permit_when_the_wrapper_is_killed_next() {
     let site = Site::new();
     let mut command = site.admit("run g -j1 -- bash -c");
-    command
-        .arg(format!(r#"for fd in {{3..20}}; do eval "exec $fd>&-"; done; {WORKER}; echo done"#));
+    command.arg(format!("{CLOSE_ALL}; {WORKER}; echo done"));
     let mut wrapper = start(command);
     wrapper.line();
     wrapper.signal(Signal::SIGTERM);

@@ -84,7 +84,7 @@ impl Site {
     /// Starts a job that runs until its input closes, and waits until it runs. Returns its PID too.
     pub(crate) fn hold(&self, words: &str) -> (Process, Pid) {
         let mut process = start(self.script(words, "echo $$; exec cat"));
-        let pid = Pid::from_raw(process.line().parse().unwrap());
+        let pid = process.read_pid();
         (process, pid)
     }
 
@@ -134,6 +134,16 @@ impl Process {
         line.trim_end().into()
     }
 
+    pub(crate) fn read_pid(&mut self) -> Pid {
+        Pid::from_raw(self.line().parse().unwrap())
+    }
+
+    /// The guard is the only child of a wrapper on a cluster gate.
+    pub(crate) fn guard(&self) -> Pid {
+        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id()));
+        Pid::from_raw(children.unwrap().trim().parse().unwrap())
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         nix::sys::signal::kill(Pid::from_raw(self.id() as i32), signal).unwrap();
     }
@@ -152,6 +162,13 @@ impl Process {
         self.kill().unwrap();
         self.wait().unwrap();
         self.stdin = input;
+    }
+
+    /// The wrapper is stopped first, so that neither can act on the other's death.
+    pub(crate) fn kill_wrapper_and_guard(&mut self) {
+        self.stop();
+        nix::sys::signal::kill(self.guard(), Signal::SIGKILL).unwrap();
+        self.kill_wrapper();
     }
 
     /// Closes its input, and returns its exit code.
@@ -185,6 +202,9 @@ impl Drop for Process {
 pub(crate) fn in_own_mounts(site: &Site, script: &str) -> String {
     expect(0, site.command("unshare").args(["--map-root-user", "--mount", "sh", "-ec", script]))
 }
+
+/// A line of bash that closes the descriptors which a job inherits.
+pub(crate) const CLOSE_ALL: &str = r#"for fd in {3..20}; do eval "exec $fd>&-"; done"#;
 
 /// The variables that move a process's wall clock by `step`, such as `+3d`. The program `faketime`
 /// will not do: unless it is installed, it finds no library and leaves the clock as it is.
