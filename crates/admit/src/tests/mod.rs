@@ -8,4 +8,6 @@ pub(crate) mod loom;
 #[cfg(all(feature = "tokio", not(admit_loom)))]
 mod model;
 #[cfg(all(feature = "tokio", not(admit_loom)))]
+mod operations;
+#[cfg(all(feature = "tokio", not(admit_loom)))]
 mod property;
